@@ -1,0 +1,160 @@
+"""The checked data: which unit of each level every row belongs to, its covariates and outcomes."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
+from hierarchy.errors import DataError, choices
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column of labels. Every label occurs in at least one row."""
+
+    codes: np.ndarray
+    """Each row's position in `labels`."""
+    labels: pd.Index
+    """Unique, and in an order that does not depend on the order of the rows."""
+    own: pd.Index | None = None
+    """For labels that restart within a parent: as in the table. `labels` are then "parent/own"."""
+    factors: Mapping[str, pd.Index] = field(default_factory=dict)
+    """For factorial groups: each column's label for each group. `labels` are then "a, b"."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """The first row of each label."""
+        return first_rows(self.codes, len(self))
+
+    def find(self, label: Any, what: str) -> int:
+        """The position of a label as a user types it."""
+        return position_of(label, self.labels, what)
+
+
+def first_rows(codes: np.ndarray, count: int) -> np.ndarray:
+    first = np.full(count, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first
+
+
+def position_of(label: Any, labels: Sequence[Hashable] | pd.Index, what: str) -> int:
+    """Finds 1 among 1, 1.0 or "1", and ("a", "b") among factorial labels."""
+    text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label).strip()
+    index = pd.Index(labels, tupleize_cols=False)
+    if not isinstance(label, tuple) and label in index:
+        found = index.get_loc(label)
+        if isinstance(found, int | np.integer):
+            return int(found)
+    if isinstance(label, float) and label.is_integer():
+        text = str(int(label))
+    (found,) = np.nonzero(index.astype(str) == text)
+    if len(found) != 1:
+        raise DataError(f'There is no {what} "{text}". {choices(text, index, 20)}')
+    return int(found[0])
+
+
+def distinct(columns: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers the distinct rows of these columns, in sorted order.
+
+    Returns each row's number, and the first row that has each number.
+    """
+    codes, count = np.zeros(length, np.intp), 1
+    for column in (c for array in columns for c in array.reshape(length, -1).T):
+        if count == length:
+            break
+        these, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+        if count == 1:
+            codes, count = these, len(values)
+        elif len(values) > 1:
+            codes, values = pd.factorize(codes * len(values) + these, sort=True)
+            count = len(values)
+    return codes, first_rows(codes, count if length else 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Everything is keyed by the model's names, and has one element for each row."""
+
+    levels: Mapping[str, Labels]
+    """The units of "shared" (one), "group" (one if there are none), each `per` and "individual"."""
+    numbers: Mapping[str, np.ndarray]
+    """Numeric covariates, as floats, with no gaps."""
+    labels: Mapping[str, Labels]
+    """Covariates that are compared with labels, index a vector or mark blocks."""
+    outcomes: Mapping[str, np.ndarray]
+    """Floats, NaN where missing. A category is its position; Multinomial counts have two axes."""
+    coords: Mapping[str, tuple[Hashable, ...]]
+    """The labels of every vector axis in the model."""
+    grouped: bool
+    """Whether there is a group column. If not, results have no group axis."""
+    sources: Mapping[str, Any] = field(default_factory=dict)
+    """The table's own name for each level, covariate and outcome."""
+    success: Mapping[str, Hashable] = field(default_factory=dict)
+    """The label that counts as 1, for each binary outcome that had labels."""
+    weights: np.ndarray | None = None
+    """How many rows of the table each row stands for, if they were reduced before they got here."""
+    log_constants: np.ndarray | None = None
+    """For reduced rows: what to add to each individual's log likelihood to get the table's."""
+
+    def __len__(self) -> int:
+        return len(self.levels[INDIVIDUAL].codes)
+
+    @property
+    def groups(self) -> Labels:
+        return self.levels[GROUP]
+
+    @property
+    def individuals(self) -> Labels:
+        return self.levels[INDIVIDUAL]
+
+    def size(self, level: str) -> int:
+        return len(self) if level == OBSERVED else len(self.levels[level])
+
+    def event_shape(self, entry: Entry) -> tuple[int, ...]:
+        return tuple(len(self.coords[dim]) for dim in entry.dims)
+
+    def shape(self, entry: Entry) -> tuple[int, ...]:
+        """(units, *event): the shape of one draw, as it is held inside the package."""
+        return self.size(entry.level), *self.event_shape(entry)
+
+    def has_axis(self, level: str) -> bool:
+        """Whether results show this level's axis."""
+        return level != SHARED and (level != GROUP or self.grouped)
+
+    def dims(self, entry: Entry) -> tuple[str, ...]:
+        """The dimensions of one draw, as users see it."""
+        unit = "row" if entry.level == OBSERVED else entry.level
+        return (unit, *entry.dims) if self.has_axis(entry.level) else entry.dims
+
+    def parent(self, level: str, of: str = INDIVIDUAL) -> np.ndarray:
+        """The unit of `level` that each unit of `of` starts in."""
+        return self.levels[level].codes[self.levels[of].first]
+
+    def varies(self, values: np.ndarray, within: str) -> np.ndarray:
+        """The rows whose value differs from that in their unit's first row."""
+        level = self.levels[within]
+        return np.flatnonzero(values != values[level.first][level.codes])
+
+    def nests(self, level: str, within: str) -> bool:
+        """Whether each unit of `level` lies within one unit of `within`."""
+        if level in (within, OBSERVED) or within == SHARED:
+            return True
+        if (level, within) not in self._nesting:
+            self._nesting[level, within] = not len(self.varies(self.levels[within].codes, level))
+        return self._nesting[level, within]
+
+    @cached_property
+    def _nesting(self) -> dict[tuple[str, str], bool]:
+        return {}
+
+    def present(self, outcome: str) -> np.ndarray:
+        """Whether each row has this outcome."""
+        values = self.outcomes[outcome]
+        return ~np.isnan(values if values.ndim == 1 else values[:, 0])

@@ -1,0 +1,223 @@
+"""Evaluates a model's expressions and distributions, on NumPy arrays or PyTensor tensors.
+
+Values have the axes (*batch, units, *event). Any of them may have length 1, or be absent, and then
+broadcasts. On NumPy the batch axes run over draws; tensors have none.
+"""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.data.design import Design, position_of
+from hierarchy.description.distributions import Distribution
+from hierarchy.description.entries import GROUP, OBSERVED, Entry
+from hierarchy.description.functions import CALLABLE, stacked
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import (
+    Call,
+    Index,
+    Match,
+    Name,
+    Node,
+    Number,
+    PerGroup,
+    Text,
+    Vector,
+)
+from hierarchy.description.own import OwnLikelihood
+from hierarchy.description.shapes import Shapes
+from hierarchy.errors import DataError, listing
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.foreign import Foreign
+from hierarchy.laws.own import OwnLaw
+from hierarchy.laws.values import Value, as_value
+from hierarchy.laws.wrappers import WRAPPERS
+from hierarchy.ops import Array
+
+type Values = MutableMapping[str, Any]
+"""Entries by name, each an array or a `Value`, with one unit for each label of its level."""
+
+
+class Site:
+    """The places at which to evaluate: the units of a level, or any chosen rows.
+
+    Each place is represented by one row of the design. That is enough because an entry may use
+    only what is constant within its own level.
+    """
+
+    def __init__(self, design: Design, rows: np.ndarray | None, level: str | None = None) -> None:
+        self.design, self.rows, self.level = design, rows, level
+        self._cache: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, design: Design, level: str) -> "Site":
+        return cls(design, None if level == OBSERVED else design.levels[level].first, level)
+
+    def __len__(self) -> int:
+        return len(self.design if self.rows is None else self.rows)
+
+    def pick(self, column: np.ndarray) -> np.ndarray:
+        return column if self.rows is None else column[self.rows]
+
+    def subset(self, places: np.ndarray) -> "Site":
+        return Site(self.design, places if self.rows is None else self.rows[places])
+
+    def remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def units(self, level: str) -> np.ndarray:
+        """The unit of `level` at each place."""
+        if level == OBSERVED:
+            return self.pick(np.arange(len(self.design)))
+        return self.remembered(level, lambda: self.pick(self.design.levels[level].codes))
+
+
+class Scope:
+    """Evaluates expressions at a site, given values for the random entries that they use.
+
+    `local` holds values that are already laid out along the site. Every array that comes from the
+    table passes through `data`, which lets a compiled model swap it later.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        site: Site,
+        values: Values,
+        local: Values | None = None,
+        data: Callable[[np.ndarray], Array] | None = None,
+    ) -> None:
+        self.model, self.site, self.values, self.design = model, site, values, site.design
+        self.data = data or (lambda array: array)
+        self._hoists = data is not None
+        self._known: dict[str, Value] = {
+            name: as_value(x, model.entries[name].ndim) for name, x in (local or {}).items()
+        }
+
+    def __call__(self, node: Node) -> Value:
+        if isinstance(node, Number):
+            return Value(np.float64(node.value))
+        if self._hoists and self._from_table(node):
+            return Scope(self.model, self.site, {})(node).map(self.data)
+        match node:
+            case Name(name):
+                if name not in self._known:
+                    self._known[name] = self._named(name)
+                return self._known[name]
+            case Call(function, arguments):
+                return CALLABLE[function].apply(*map(self, arguments))
+            case Vector(items):
+                return stacked(*map(self, items))
+            case Match():
+                return Value(self.site.remembered(node, lambda: self._matches(node)))
+            case PerGroup():
+                return self._per_group(node)
+            case Index():
+                return self.indexed(node)
+        raise TypeError(f"cannot evaluate {node!r}")
+
+    def _from_table(self, node: Node) -> bool:
+        """Whether a node varies with the table but involves no unknown."""
+        return not self.model.unknowns([node]) and (
+            bool(self.model.sources([node])) or isinstance(node, PerGroup)
+        )
+
+    def _named(self, name: str) -> Value:
+        entry = self.model.entries.get(name)
+        if entry is None:
+            column = self.design.numbers[name]
+            return Value(self.site.remembered(Name(name), lambda: self.site.pick(column)))
+        if name in self.values:
+            return self.gathered(as_value(self.values[name], entry.ndim), entry.level)
+        if entry.random:
+            return Value(self.site.pick(self.design.outcomes[name]), entry.ndim)
+        return self._spread(self(entry.nodes[0]), self.design.event_shape(entry))
+
+    @staticmethod
+    def _spread(value: Value, event: tuple[int, ...]) -> Value:
+        """A number where a vector is expected stands for every element."""
+        if value.ndim >= len(event):
+            return value
+        return value.widen(len(event)).map(lambda raw: raw + np.zeros(event))
+
+    def gathered(self, value: Value, level: str) -> Value:
+        """A value that has one unit for each label of `level`, laid out along the site."""
+        axis = -1 - value.ndim
+        shape = value.raw.type.shape if ops.is_tensor(value.raw) else np.shape(value.raw)
+        single = len(shape) < -axis or shape[axis] == 1 or self.design.size(level) == 1
+        if single or level == self.site.level:
+            return value
+        units = self.site.remembered(("units", level), lambda: self.site.units(level))
+        return value.map(lambda raw: ops.take(raw, self.data(units), axis))
+
+    def _matches(self, node: Match) -> np.ndarray:
+        column = self.design.labels[node.id]
+        # Whether the label occurs at all is checked when the table is read.
+        found = column.labels.astype(str) == node.label.strip()
+        return found[self.site.pick(column.codes)].astype(float)
+
+    def _per_group(self, node: PerGroup) -> Value:
+        groups = self.design.groups
+        if not self.design.grouped:
+            raise DataError(f"The model has a value for each group, {node}: pass group=.")
+        given = {groups.find(label, "group"): self(value) for label, value in node.values}
+        if absent := [label for at, label in enumerate(groups.labels) if at not in given]:
+            raise DataError(f"{node} has no value for the group(s) {listing(absent)}.")
+        by_group = stacked(*(given[position] for position in range(len(groups))))
+        return Value(by_group.value[self.site.units(GROUP)], by_group.ndim - 1)
+
+    def indexed(self, node: Index) -> Value:
+        value = self(node.base)
+        for key, axis in zip(node.keys, self.axes(node.base), strict=False):
+            value = self.element(
+                value, key, self.design.coords.get(axis.name, range(axis.length or 0))
+            )
+        return value
+
+    def axes(self, node: Node) -> Any:
+        return self.site.remembered(
+            ("axes", node), lambda: Shapes(self.model.entries, self.model.coords).of(node)
+        )
+
+    def element(self, value: Value, key: Node, labels: Any) -> Value:
+        """Picks along the first event axis."""
+        rest = value.ndim - 1
+        if isinstance(key, Name):
+            column = self.design.labels[key.id]
+            positions = self.site.remembered(
+                ("positions", key, tuple(labels)),
+                lambda: np.array([position_of(x, labels, f"{key} label") for x in column.labels])[
+                    self.site.pick(column.codes)
+                ],
+            )
+            return value.map(lambda raw: ops.pick_each(raw, self.data(positions), rest), rest)
+        assert isinstance(key, Number | Text)
+        at = int(key.value) if isinstance(key, Number) else position_of(key.value, labels, "label")
+        if not 0 <= at < len(labels):
+            raise DataError(f"Position {at} is past the last of the labels {listing(labels)}.")
+        return value.map(lambda raw: raw[(..., at) + (slice(None),) * rest], rest)
+
+    def law(self, entry: Entry, dist: Distribution | None = None) -> Law:
+        """The entry's distribution, or a part of it, with its arguments evaluated."""
+        dist = dist or entry.distribution
+        given = {key: self(node) for key, node in dist.arguments}
+        if isinstance(dist, OwnLikelihood):
+            return OwnLaw(dist.function, dist.random, **given)
+        if dist.name not in TABLE and not dist.parts:
+            return Foreign(dist.name, entry.ndim, **given)
+        kind = TABLE.get(dist.name) or WRAPPERS[dist.name]
+        for key, value in given.items():
+            if key not in kind.vectors:
+                given[key] = value if kind.multivariate else value.widen(entry.ndim)
+            elif dist.parts:
+                given[key] = value.map(lambda w: w[..., None, :]) if entry.ndim else value
+            else:
+                (axis,) = entry.dims or (self.model.categories[entry.name],)
+                given[key] = self._spread(value, (len(self.design.coords[axis]),))
+        if dist.parts:
+            return WRAPPERS[dist.name]([self.law(entry, part) for part in dist.parts], **given)
+        return TABLE[dist.name](**given)

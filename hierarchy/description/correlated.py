@@ -1,0 +1,71 @@
+"""Correlated Normal effects, rewritten as ordinary entries.
+
+The LKJ prior is a set of independent Beta priors on partial correlations (Lewandowski, Kurowicka
+and Joe's C-vine), and a multivariate Normal is a chain of conditional Normals. So nothing outside
+this file needs to know about correlation matrices.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hierarchy.description.distributions import Dist, Distribution
+from hierarchy.description.nodes import Node, Number
+from hierarchy.description.parser import parse
+from hierarchy.errors import ModelError
+
+
+def Correlated(*dists: Any, eta: float = 2.0, dims: str | None = None) -> Distribution:
+    """Normal effects that are correlated, under an LKJ(eta) prior.
+
+    Declare them under a tuple of names: `("a", "b"): hy.Correlated(hy.Normal("mu_a", "sd_a"),
+    hy.Normal("mu_b", "sd_b"))`. Their correlation is the entry `corr_a_b`. Under a single name
+    they form a vector, labelled by `dims`. eta = 1 is uniform; larger values favour 0.
+    """
+    parts = tuple(dists[0]) if len(dists) == 1 and isinstance(dists[0], list | tuple) else dists
+    normal = all(isinstance(p, Distribution) and p.name == "Normal" and not p.dims for p in parts)
+    if len(parts) < 2 or not normal:
+        raise ModelError(f"Correlated wraps two or more hy.Normal distributions, not {parts!r}.")
+    if isinstance(eta, str) or not eta > 0:
+        raise ModelError(f"Correlated's eta must be a number above 0, not {eta!r}.")
+    return Distribution("Correlated", (("eta", Number(float(eta))),), dims, parts)
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The entries that stand for one `Correlated`. Names that start with _ are not shown."""
+
+    above: dict[str, Distribution | Node]
+    here: dict[str, Distribution | Node]
+
+
+def expand(names: Sequence[str], correlated: Distribution) -> Expansion:
+    size = len(names)
+    if size != len(correlated.parts):
+        raise ModelError(f"{size} names are given to {len(correlated.parts)} correlated effects.")
+    eta = float(str(correlated.parameters["eta"]))
+    above: dict[str, Distribution | Node] = {}
+    here: dict[str, Distribution | Node] = {}
+    factor: list[list[str]] = []  # the correlation matrix's Cholesky factor, by row
+    for i, (name, normal) in enumerate(zip(names, correlated.parts, strict=True)):
+        row, left = [], ""
+        for j in range(i):
+            pair = f"{names[j].lstrip('_')}_{name.lstrip('_')}"
+            shape = eta + (size - 2 - j) / 2
+            above[f"_partial_{pair}"] = Dist("Beta", shape, shape)
+            row.append(f"{left}(2 * _partial_{pair} - 1)")
+            left += f"2 * sqrt(_partial_{pair} * (1 - _partial_{pair})) * "
+            terms = [f"{row[m]} * {factor[j][m]}" for m in range(j + 1)]
+            above[f"corr_{pair}"] = parse(" + ".join(terms))
+        factor.append([*row, left + "1"])
+
+        given = normal.parameters
+        mu = f"({given['mu']})"
+        sigma = f"({given['sigma']})" if "sigma" in given else f"({given['tau']}) ** -0.5"
+        explained = " + ".join(f"{row[j]} * _score_{names[j]}" for j in range(i))
+        centre = f"({mu} + {sigma} * ({explained}))" if i else mu
+        spread = f"({left}{sigma})"
+        here[name] = Dist("Normal", centre, spread)
+        if i < size - 1:
+            here[f"_score_{name}"] = parse(f"({name} - {centre}) / {spread}")
+    return Expansion(above, here)

@@ -1,0 +1,185 @@
+"""Distributions as a user declares them: PyMC's names and parameters, with expressions inside."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hierarchy.description.nodes import Node, Number, Vector
+from hierarchy.description.parser import as_node
+from hierarchy.errors import ModelError, choices
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.foreign import parameter_names
+from hierarchy.laws.wrappers import WRAPPERS
+
+inside_step: ContextVar[bool] = ContextVar("inside_step", default=False)
+"""True while a user's step function runs, where distributions get arrays, not expressions."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    arguments: tuple[tuple[str, Node], ...]
+    dims: str | None = None
+    parts: tuple["Distribution", ...] = ()
+    """What a wrapper wraps."""
+
+    @property
+    def parameters(self) -> dict[str, Node]:
+        return dict(self.arguments)
+
+    def within(self) -> Iterator["Distribution"]:
+        """Itself and everything that it wraps."""
+        yield self
+        for part in self.parts:
+            yield from part.within()
+
+    def nodes(self) -> list[Node]:
+        return [node for each in self.within() for _, node in each.arguments]
+
+    @property
+    def compile_free(self) -> bool:
+        return all(each.name in TABLE or each.name in WRAPPERS for each in self.within())
+
+    @property
+    def proper(self) -> bool:
+        return all(TABLE[each.name].proper for each in self.within() if each.name in TABLE)
+
+    def __str__(self) -> str:
+        shown = [*map(str, self.parts), *(f"{name}={node}" for name, node in self.arguments)]
+        return f"{self.name}({', '.join(shown)})"
+
+    __repr__ = __str__
+
+
+def _bind(name: str, valid: Sequence[str], values: Sequence[Any], named: dict[str, Any]) -> dict:
+    if len(values) > len(valid):
+        raise ModelError(f"{name} takes ({', '.join(valid)}), but got {len(values)} arguments.")
+    bound = dict(zip(valid, values, strict=False))
+    for key, value in named.items():
+        if key not in valid:
+            raise ModelError(f'{name} has no parameter "{key}". {choices(key, valid)}')
+        if key in bound:
+            raise ModelError(f'{name} got "{key}" twice, by position and by name.')
+        bound[key] = value
+    return {key: bound[key] for key in valid if bound.get(key) is not None}
+
+
+def _complete(law: type[Law], bound: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the defaults, and refuse a mix of parameterisations, which PyMC would half ignore."""
+    forms = [form.split() for form in law.forms] or [list(law.domains)]
+    for form in forms:
+        if set(bound) <= set(form) <= set(bound) | set(law.defaults):
+            return {key: (law.defaults | bound)[key] for key in law.domains if key in form}
+    allowed = " or ".join(f"({', '.join(form)})" for form in forms)
+    raise ModelError(f"{law.__name__} takes {allowed}, but got ({', '.join(bound)}).")
+
+
+def Dist(name: str, /, *values: Any, dims: str | None = None, **named: Any) -> Any:
+    """Any PyMC distribution, by name: `hy.Dist("Wald", mu="drift", lam=2)`.
+
+    Each argument is a number, a list or an expression. `dims` names the labels of a vector.
+    """
+    if name in WRAPPERS:
+        raise ModelError(f"Write hy.{name}(...), which takes other distributions.")
+    if dims is not None and not isinstance(dims, str):
+        raise ModelError(f'dims is the name of one set of labels, such as "choice", not {dims!r}.')
+    if name in TABLE:
+        bound = _complete(TABLE[name], _bind(name, list(TABLE[name].domains), values, named))
+    else:
+        bound = _bind(name, parameter_names(name), values, named)
+    if inside_step.get():
+        return Pending(name, bound)
+    return Distribution(name, _arguments(name, bound), dims)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A distribution returned by a step function: its arguments are arrays or tensors."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+def _arguments(name: str, bound: dict[str, Any]) -> tuple[tuple[str, Node], ...]:
+    for key, value in bound.items():
+        if isinstance(value, Distribution):
+            raise ModelError(
+                f'{name}\'s "{key}" is itself a distribution. Make that an entry of its own, '
+                "and pass its name in quotes."
+            )
+    return tuple((key, as_node(value)) for key, value in bound.items())
+
+
+def common(name: str) -> Callable[..., Any]:
+    """The constructor `hy.<name>`."""
+
+    def make(*values: Any, dims: str | None = None, **named: Any) -> Any:
+        return Dist(name, *values, dims=dims, **named)
+
+    law = TABLE[name]
+    forms = " or ".join(f"({', '.join(form.split())})" for form in law.forms)
+    make.__name__ = make.__qualname__ = name
+    make.__doc__ = f"PyMC's {name}{forms and ', by '}{forms}. {law.__doc__ or ''}".strip()
+    kind = inspect.Parameter
+    make.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            kind(key, kind.POSITIONAL_OR_KEYWORD, default=law.defaults.get(key))
+            for key in law.domains
+        ]
+        + [kind("dims", kind.KEYWORD_ONLY, default=None)]
+    )
+    return make
+
+
+def _wrapped(wrapper: str, parts: Sequence[Any]) -> tuple[Distribution, ...]:
+    for part in parts:
+        if type(part) is not Distribution:
+            raise ModelError(f"{wrapper} wraps distributions, such as hy.Normal(), not {part!r}.")
+        if not part.proper or (part.name in TABLE and TABLE[part.name].vectors):
+            raise ModelError(
+                f"{wrapper} wraps proper distributions of one number, not {part.name}."
+            )
+    return tuple(parts)
+
+
+def _bounded(wrapper: str, dist: Distribution, dims: str | None, **bounds: Any) -> Distribution:
+    finite = {
+        key: bound
+        for key, bound in bounds.items()
+        if bound is not None and not (isinstance(bound, float) and np.isinf(bound))
+    }
+    if not finite:
+        raise ModelError(f"{wrapper} needs lower=, upper= or both.")
+    parts, arguments = _wrapped(wrapper, [dist]), _arguments(wrapper, finite)
+    match arguments:
+        case (_, Number(lower)), (_, Number(upper)) if lower >= upper:
+            raise ModelError(f"{wrapper} needs lower below upper, not {lower:g} and {upper:g}.")
+    return Distribution(wrapper, arguments, dims or dist.dims, parts)
+
+
+def Truncated(
+    dist: Distribution, lower: Any = None, upper: Any = None, *, dims: str | None = None
+) -> Distribution:
+    """`dist`, where values outside the bounds never occur or were never recorded."""
+    return _bounded("Truncated", dist, dims, lower=lower, upper=upper)
+
+
+def Censored(dist: Distribution, lower: Any = None, upper: Any = None) -> Distribution:
+    """`dist`, where a value beyond a bound is recorded as that bound, as at a response deadline."""
+    return _bounded("Censored", dist, None, lower=lower, upper=upper)
+
+
+def Mixture(w: Any, comp_dists: Sequence[Distribution], *, dims: str | None = None) -> Distribution:
+    """One of `comp_dists`, chosen with the probabilities `w`, such as `["1 - lapse", "lapse"]`."""
+    if not isinstance(comp_dists, list | tuple) or len(comp_dists) < 2:
+        raise ModelError("Mixture needs a list of two or more distributions.")
+    parts, weights = _wrapped("Mixture", comp_dists), as_node(w)
+    if isinstance(weights, Vector) and len(weights.items) != len(parts):
+        raise ModelError(f"Mixture has {len(parts)} parts but {len(weights.items)} weights.")
+    if len({TABLE[p.name].support.discrete for p in parts if p.name in TABLE}) > 1:
+        raise ModelError("Mixture's parts must be all discrete or all continuous.")
+    return Distribution("Mixture", (("w", weights),), dims, parts)

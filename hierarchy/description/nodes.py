@@ -1,0 +1,143 @@
+"""The tree that an expression is parsed into. Nodes are immutable, and print as their source."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+
+class Node:
+    def children(self) -> tuple["Node", ...]:
+        return ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+    def names(self) -> list[str]:
+        """The entries and columns that it mentions, each once."""
+        return list(dict.fromkeys(n.id for n in self.walk() if isinstance(n, Name | Match)))
+
+
+@dataclass(frozen=True)
+class Number(Node):
+    value: float
+
+    def __str__(self) -> str:
+        return repr(self.value).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Text(Node):
+    value: str
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Name(Node):
+    id: str
+
+    def __str__(self) -> str:
+        return self.id
+
+
+@dataclass(frozen=True)
+class Match(Node):
+    """1 where a column of labels has this label, else 0."""
+
+    id: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.id} == {self.label!r}"
+
+
+@dataclass(frozen=True)
+class Vector(Node):
+    items: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.items
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.items))}]"
+
+
+@dataclass(frozen=True)
+class Index(Node):
+    """`base[keys]`. A key is a position, a label, or a column that holds labels."""
+
+    base: Node
+    keys: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.base, *self.keys
+
+    def __str__(self) -> str:
+        return f"{_bracketed(self.base, _TIGHTEST)}[{', '.join(map(str, self.keys))}]"
+
+
+@dataclass(frozen=True)
+class PerGroup(Node):
+    """A known value for each group."""
+
+    values: tuple[tuple[Hashable, Node], ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return tuple(node for _, node in self.values)
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(f"{label!r}: {node}" for label, node in self.values) + "}"
+
+
+@dataclass(frozen=True)
+class Population(Node):
+    """`mean(q)`, `sd(q)` or `median(q)`, of the distribution that individuals are drawn from."""
+
+    statistic: str
+    of: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.of,)
+
+    def __str__(self) -> str:
+        return f"{self.statistic}({self.of})"
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    """A function or an operator, applied."""
+
+    function: str
+    arguments: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.arguments
+
+    def __str__(self) -> str:
+        if self.function not in _PRECEDENCE:
+            return f"{self.function}({', '.join(map(str, self.arguments))})"
+        level = _PRECEDENCE[self.function]
+        if len(self.arguments) == 1:
+            sign = "-" if self.function == "negative" else "not "
+            return sign + _bracketed(self.arguments[0], level)
+        left, right = self.arguments
+        left_level = level + (self.function == "**" or level == _COMPARISON)
+        return f"{_bracketed(left, left_level)} {self.function} {_bracketed(right, level + 1)}"
+
+
+_COMPARISON, _TIGHTEST = 4, 9
+_PRECEDENCE = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "negative": 7, "**": 8}
+_PRECEDENCE |= dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), _COMPARISON)
+
+
+def _bracketed(node: Node, needed: int) -> str:
+    level = _TIGHTEST
+    if isinstance(node, Call):
+        level = _PRECEDENCE.get(node.function, _TIGHTEST)
+    elif isinstance(node, Match):
+        level = _COMPARISON
+    elif isinstance(node, Number) and node.value < 0:
+        level = _PRECEDENCE["negative"]
+    return f"({node})" if level < needed else str(node)

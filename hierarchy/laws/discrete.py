@@ -1,0 +1,222 @@
+"""Distributions of counts and categories."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.laws.bounded import Beta
+from hierarchy.laws.law import Law
+from hierarchy.laws.positive import Gamma
+from hierarchy.laws.supports import (
+    BINARY,
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    SIMPLEX,
+    Whole,
+)
+from hierarchy.laws.values import LogitValue, LogValue, Value
+from hierarchy.ops import Array
+
+
+def log_choose(n: Array, k: Array) -> Array:
+    return ops.gammaln(n + 1) - ops.gammaln(k + 1) - ops.gammaln(n - k + 1)
+
+
+def _up_to(n: Array) -> Whole:
+    return Whole("a whole number from 0 to the number of trials", 0, n)
+
+
+def _poisson_draws(rng: np.random.Generator, mu: Array, shape: tuple[int, ...]) -> np.ndarray:
+    # NumPy refuses a mean near 2⁶³. Past 1e18 the noise is below a billionth of the mean.
+    return np.where(mu < 1e18, rng.poisson(np.minimum(mu, 1e18), shape), mu)
+
+
+class Binomial(Law):
+    domains: ClassVar = {"n": COUNT, "p": PROBABILITY, "logit_p": REAL}
+    forms = ("n p", "n logit_p")
+    support = COUNT
+
+    def prepare(self, **given: Value) -> None:
+        self.n = given["n"].value if "n" in given else 1.0
+        self.p = given["p"] if "p" in given else LogitValue(given["logit_p"].value)
+        self.support = _up_to(self.n) if "n" in given else BINARY
+
+    def conditions(self) -> list[Array]:
+        # n comes from the table and is checked there.
+        check = PROBABILITY.contains(self.p)
+        return [] if check is None else [check]
+
+    def kernel(self, x: Value) -> Array:
+        if isinstance(self.p, LogitValue):
+            return x.value * self.p.raw + self.n * self.p.log1m
+        return self.p.log_times(x.value) + self.p.log1m_times(self.n - x.value)
+
+    def constant(self, x: Value) -> Array:
+        return log_choose(self.n, x.value) if "n" in self.given else 0.0
+
+    def sufficient(self) -> str:
+        return "mean"
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "binom", self.n, self.p.value
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        if "n" not in self.given:
+            return (rng.random(shape) < self.p.value).astype(float)
+        return rng.binomial(np.asarray(self.n, np.int64), self.p.value, shape).astype(float)
+
+
+class Bernoulli(Binomial):
+    domains: ClassVar = {"p": PROBABILITY, "logit_p": REAL}
+    forms = ("p", "logit_p")
+    support = BINARY
+
+
+class Poisson(Law):
+    domains: ClassVar = {"mu": NON_NEGATIVE}
+    support = COUNT
+
+    def prepare(self, mu: Value) -> None:
+        self.mu = mu
+
+    def kernel(self, x: Value) -> Array:
+        return self.mu.log_times(x.value) - self.mu.value
+
+    def constant(self, x: Value) -> Array:
+        return -ops.gammaln(x.value + 1)
+
+    def sufficient(self) -> str:
+        return "mean"
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "poisson", self.mu.value
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return _poisson_draws(rng, self.mu.value, shape)
+
+
+class NegativeBinomial(Law):
+    """Failures before the n-th success; or, by mean, with variance mu + mu²/alpha."""
+
+    domains: ClassVar = {"mu": POSITIVE, "alpha": POSITIVE, "p": PROBABILITY, "n": POSITIVE}
+    forms = ("mu alpha", "p n")
+    support = COUNT
+
+    def prepare(self, **given: Value) -> None:
+        if "p" in given:
+            self.n, self.p = given["n"].value, given["p"]
+        else:
+            self.n, self.p = given["alpha"].value, LogitValue(given["alpha"].log - given["mu"].log)
+
+    def kernel(self, x: Value) -> Array:
+        return ops.log_rising(self.n, x.value) + self.n * self.p.log + self.p.log1m_times(x.value)
+
+    def constant(self, x: Value) -> Array:
+        return -ops.gammaln(x.value + 1)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "nbinom", self.n, self.p.value
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        odds = np.exp(self.p.log - self.p.log1m)
+        return _poisson_draws(rng, Gamma(alpha=self.n, beta=odds).draw(rng, shape), shape)
+
+
+class Geometric(Law):
+    domains: ClassVar = {"p": PROBABILITY}
+    support = Whole("a whole number, 1 or more", 1)
+
+    def prepare(self, p: Value) -> None:
+        self.p = p
+
+    def kernel(self, x: Value) -> Array:
+        return self.p.log + self.p.log1m_times(x.value - 1)
+
+    def sufficient(self) -> str:
+        return "mean"
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "geom", self.p.value
+
+
+class BetaBinomial(Law):
+    domains: ClassVar = {"alpha": POSITIVE, "beta": POSITIVE, "n": COUNT}
+    support = COUNT
+
+    def prepare(self, alpha: Value, beta: Value, n: Value) -> None:
+        self.alpha, self.beta, self.n = alpha.value, beta.value, n.value
+        self.support = _up_to(self.n)
+
+    def kernel(self, x: Value) -> Array:
+        return (
+            ops.log_rising(self.alpha, x.value)
+            + ops.log_rising(self.beta, self.n - x.value)
+            - ops.log_rising(self.alpha + self.beta, self.n)
+        )
+
+    def constant(self, x: Value) -> Array:
+        return log_choose(self.n, x.value)
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "betabinom", self.n, self.alpha, self.beta
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        p = Beta(alpha=self.alpha, beta=self.beta).draw(rng, shape)
+        return Binomial(n=self.n, p=p).draw(rng, shape)
+
+
+class Categorical(Law):
+    """Its values are positions among the categories, from 0."""
+
+    domains: ClassVar = {"p": SIMPLEX, "logit_p": REAL}
+    forms = ("p", "logit_p")
+    vectors = ("p", "logit_p")
+    support = COUNT
+
+    def prepare(self, **given: Value) -> None:
+        self.p = (
+            given["p"] if "p" in given else LogValue(ops.log_softmax(given["logit_p"].value), 1)
+        )
+
+    def kernel(self, x: Value) -> Array:
+        logs = self.p.log
+        positions = ops.arange(logs.shape[-1])
+        return ops.where(ops.equal(ops.expand(x.value), positions), logs, 0.0).sum(axis=-1)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        edges = np.cumsum(self.p.value, axis=-1)[..., :-1]
+        return (rng.random((*shape, 1)) >= edges).sum(axis=-1).astype(float)
+
+
+class Multinomial(Law):
+    domains: ClassVar = {"n": COUNT, "p": SIMPLEX}
+    vectors = ("p",)
+    multivariate = True
+    support = COUNT
+
+    def prepare(self, n: Value, p: Value) -> None:
+        self.n, self.p = n.value, p
+
+    def kernel(self, x: Value) -> Array:
+        return self.p.log_times(x.value).sum(axis=-1)
+
+    def constant(self, x: Value) -> Array:
+        return ops.gammaln(self.n + 1) - ops.gammaln(x.value + 1).sum(axis=-1)
+
+    def logp(self, x: Value | Array) -> Array:
+        x = x if isinstance(x, Value) else Value(x, 1)
+        return self.guarded(self.kernel(x) + self.constant(x), ops.equal(x.value.sum(-1), self.n))
+
+    def sufficient(self) -> str:
+        return "mean"
+
+    def scipy(self) -> tuple[Any, ...]:
+        return "binom", ops.expand(self.n), self.p.value
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        p = self.p.value / self.p.value.sum(axis=-1, keepdims=True)
+        return rng.multinomial(np.asarray(self.n, np.int64), p, shape[:-1]).astype(float)

@@ -1,0 +1,183 @@
+"""Functions that take NumPy arrays or PyTensor tensors alike.
+
+Formulas are written once, on arithmetic and this module. PyTensor is imported only when a tensor
+arrives, so the fast paths never pay for it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+type Array = Any
+"""A number, a NumPy array or a PyTensor tensor."""
+
+quietly = np.errstate(all="ignore")
+"""Decorator for code that evaluates densities far from their mass, where overflow is routine."""
+
+
+def is_tensor(*values: Array) -> bool:
+    return any(type(value).__module__.startswith("pytensor") for value in values)
+
+
+def _library(*values: Array) -> Any:
+    if is_tensor(*values):
+        import pytensor.tensor
+
+        return pytensor.tensor
+    return np
+
+
+def _either(on_arrays: Callable[..., Array], on_tensors: str) -> Callable[..., Array]:
+    def function(*values: Array) -> Array:
+        if is_tensor(*values):
+            return getattr(_library(*values), on_tensors)(*values)
+        return on_arrays(*values)
+
+    return function
+
+
+# NumPy vectorises exp and log1p in hardware; SciPy's expit and NumPy's logaddexp are 5× slower.
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _invlogit(x: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-x, 700)))
+
+
+exp = _either(np.exp, "exp")
+expm1 = _either(np.expm1, "expm1")
+log = _either(np.log, "log")
+log1p = _either(np.log1p, "log1p")
+log2 = _either(np.log2, "log2")
+log10 = _either(np.log10, "log10")
+sqrt = _either(np.sqrt, "sqrt")
+power = _either(np.float_power, "power")
+divide = _either(np.divide, "true_divide")
+absolute = _either(np.abs, "abs")
+floor = _either(np.floor, "floor")
+ceil = _either(np.ceil, "ceil")
+sin = _either(np.sin, "sin")
+cos = _either(np.cos, "cos")
+tanh = _either(np.tanh, "tanh")
+minimum = _either(np.minimum, "minimum")
+maximum = _either(np.maximum, "maximum")
+clip = _either(np.clip, "clip")
+where = _either(np.where, "where")
+arange = _either(np.arange, "arange")
+equal = _either(np.equal, "eq")
+logaddexp = _either(np.logaddexp, "logaddexp")
+softplus = _either(_softplus, "softplus")
+invlogit = _either(_invlogit, "sigmoid")
+gammaln = _either(special.gammaln, "gammaln")
+erf = _either(special.erf, "erf")
+erfc = _either(special.erfc, "erfc")
+erfcx = _either(special.erfcx, "erfcx")
+erfcinv = _either(special.erfcinv, "erfcinv")
+
+
+def logit(p: Array) -> Array:
+    return log(p) - log1p(-p)
+
+
+def invprobit(x: Array) -> Array:
+    """Φ, the standard normal distribution function."""
+    return 0.5 * erfc(-x / 2**0.5)
+
+
+def probit(p: Array) -> Array:
+    return -(2**0.5) * erfcinv(2 * p)
+
+
+def log_invprobit(x: Array) -> Array:
+    """log Φ(x), finite far into the lower tail."""
+    if not is_tensor(x):
+        return special.log_ndtr(x)
+    # Each branch is clipped to its own side, so that the unused one cannot spoil the gradient.
+    low, high = minimum(x, -1.0), maximum(x, -1.0)
+    return where(x < -1, log(erfcx(-low / 2**0.5) / 2) - low**2 / 2, log1p(-invprobit(-high)))
+
+
+def stack(items: Sequence[Array], axis: int = -1) -> Array:
+    library = _library(*items)
+    return library.stack(library.broadcast_arrays(*items), axis=axis)
+
+
+def concatenate(items: Sequence[Array]) -> Array:
+    return _library(*items).concatenate(items, axis=-1)
+
+
+def take(x: Array, index: Array, axis: int) -> Array:
+    """Pick along an axis counted from the end."""
+    if is_tensor(x, index):
+        return _library(x, index).as_tensor(x)[(..., index) + (slice(None),) * (-1 - axis)]
+    return np.take(x, index, axis=axis)
+
+
+def pick_each(x: Array, positions: Array, trailing: int) -> Array:
+    """From (..., units, choices, *trailing), each unit's own choice. Units may be 1 or absent."""
+    library, rest = _library(x, positions), (slice(None),) * trailing
+    x = library.as_tensor(x) if library is not np else x
+    if x.ndim == trailing + 1:
+        return x[positions]
+    units = minimum(arange(positions.shape[0]), x.shape[-2 - trailing] - 1)
+    return x[(..., units, positions, *rest)]
+
+
+def expand(x: Array, axes: int = 1) -> Array:
+    """Append axes of length 1."""
+    return (x if is_tensor(x) else np.asarray(x))[(...,) + (None,) * axes]
+
+
+def log_softmax(x: Array) -> Array:
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return shifted - log(exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def all_of(conditions: Sequence[Array]) -> Array:
+    return reduce(lambda a, b: a & b, conditions)
+
+
+def times(count: Array, logarithm: Array) -> Array:
+    """count × logarithm, where 0 × −∞ is 0."""
+    return where(equal(count, 0), 0.0, count * logarithm)
+
+
+_STIRLING_FROM = 1e3
+
+
+def _stirling_rising(a: Array, n: Array) -> Array:
+    # The first term left out is below 1/(1260 a⁵).
+    b = a + n
+    return (
+        (a - 0.5) * log1p(n / a) + n * (log(b) - 1) + (b**-1 - a**-1) / 12 - (b**-3 - a**-3) / 360
+    )
+
+
+def log_rising(a: Array, n: Array) -> Array:
+    """log Γ(a + n) − log Γ(a), accurate for every a > 0 and n ≥ 0.
+
+    The plain difference loses all its digits near a = 1e15, where similar individuals lead.
+    """
+    small, large = minimum(a, _STIRLING_FROM), maximum(a, _STIRLING_FROM)
+    if not is_tensor(a, n):
+        if np.all(a <= _STIRLING_FROM):
+            return gammaln(a + n) - gammaln(a)
+        if np.all(a > _STIRLING_FROM):
+            return _stirling_rising(a, n)
+    return where(
+        a <= _STIRLING_FROM, gammaln(small + n) - gammaln(small), _stirling_rising(large, n)
+    )
+
+
+def gamma_excess(a: Array) -> Array:
+    """a log a − a − log Γ(a), which is near ½ log(a / 2π) for large a, without cancellation."""
+    small, large = minimum(a, _STIRLING_FROM), maximum(a, _STIRLING_FROM)
+    return where(
+        a <= _STIRLING_FROM,
+        small * (log(small) - 1) - gammaln(small),
+        0.5 * log(large / (2 * np.pi)) - large**-1 / 12 + large**-3 / 360,
+    )
