@@ -1,11 +1,16 @@
 """Bayesian analysis of groups and individuals: γ ~ π, θ_k | γ ~ Q, x_k | θ_k ~ P."""
 
 from hierarchy import math
+from hierarchy.analysis.simulation import simulate
 from hierarchy.description.correlated import Correlated
 from hierarchy.description.distributions import Censored, Dist, Mixture, Truncated, common
 from hierarchy.description.model import Model
 from hierarchy.description.own import Custom, Sequential
 from hierarchy.errors import DataError, InferenceWarning, ModelError
+from hierarchy.fitting import fit
+from hierarchy.methods.collapsed import Collapsed
+from hierarchy.methods.exact import Exact
+from hierarchy.results.fit import Fit
 
 Bernoulli = common("Bernoulli")
 Beta = common("Beta")

@@ -39,6 +39,7 @@ class Binomial(Law):
     domains: ClassVar = {"n": COUNT, "p": PROBABILITY, "logit_p": REAL}
     forms = ("n p", "n logit_p")
     support = COUNT
+    sufficient = "mean"
 
     def prepare(self, **given: Value) -> None:
         self.n = given["n"].value if "n" in given else 1.0
@@ -58,9 +59,6 @@ class Binomial(Law):
     def constant(self, x: Value) -> Array:
         return log_choose(self.n, x.value) if "n" in self.given else 0.0
 
-    def sufficient(self) -> str:
-        return "mean"
-
     def scipy(self) -> tuple[Any, ...]:
         return "binom", self.n, self.p.value
 
@@ -79,6 +77,7 @@ class Bernoulli(Binomial):
 class Poisson(Law):
     domains: ClassVar = {"mu": NON_NEGATIVE}
     support = COUNT
+    sufficient = "mean"
 
     def prepare(self, mu: Value) -> None:
         self.mu = mu
@@ -88,9 +87,6 @@ class Poisson(Law):
 
     def constant(self, x: Value) -> Array:
         return -ops.gammaln(x.value + 1)
-
-    def sufficient(self) -> str:
-        return "mean"
 
     def scipy(self) -> tuple[Any, ...]:
         return "poisson", self.mu.value
@@ -129,15 +125,13 @@ class NegativeBinomial(Law):
 class Geometric(Law):
     domains: ClassVar = {"p": PROBABILITY}
     support = Whole("a whole number, 1 or more", 1)
+    sufficient = "mean"
 
     def prepare(self, p: Value) -> None:
         self.p = p
 
     def kernel(self, x: Value) -> Array:
         return self.p.log + self.p.log1m_times(x.value - 1)
-
-    def sufficient(self) -> str:
-        return "mean"
 
     def scipy(self) -> tuple[Any, ...]:
         return "geom", self.p.value
@@ -197,6 +191,7 @@ class Multinomial(Law):
     vectors = ("p",)
     multivariate = True
     support = COUNT
+    sufficient = "mean"
 
     def prepare(self, n: Value, p: Value) -> None:
         self.n, self.p = n.value, p
@@ -210,9 +205,6 @@ class Multinomial(Law):
     def logp(self, x: Value | Array) -> Array:
         x = x if isinstance(x, Value) else Value(x, 1)
         return self.guarded(self.kernel(x) + self.constant(x), ops.equal(x.value.sum(-1), self.n))
-
-    def sufficient(self) -> str:
-        return "mean"
 
     def scipy(self) -> tuple[Any, ...]:
         return "binom", ops.expand(self.n), self.p.value

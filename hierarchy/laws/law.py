@@ -33,6 +33,8 @@ class Law:
     proper: ClassVar[bool] = True
     location_scale: ClassVar[bool] = False
     """Whether `guess` is an exact location and scale, which can be factored out."""
+    sufficient: ClassVar[str | None] = None
+    """What rows with equal arguments reduce to: "mean", "moments" or "log moments"."""
     multivariate = False
     support: Support = REAL
 
@@ -57,10 +59,6 @@ class Law:
 
     def constant(self, x: Value) -> Array:
         return 0.0
-
-    def sufficient(self) -> str | None:
-        """What rows with equal arguments reduce to: "mean", "moments", "log moments" or None."""
-        return None
 
     def conditions(self) -> list[Array]:
         """What must hold for the arguments to be valid."""

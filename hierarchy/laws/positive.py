@@ -95,15 +95,13 @@ class LogNormal(Law):
     defaults = Normal.defaults
     support = POSITIVE
     location_scale = True
+    sufficient = "log moments"
 
     def prepare(self, **given: Value) -> None:
         self.normal = Normal(**given)
 
     def kernel(self, x: Value) -> Array:
         return self.normal.kernel(Value(x.log)) - x.log
-
-    def sufficient(self) -> str:
-        return "log moments"
 
     def guess(self) -> tuple[Array, Array]:
         return self.normal.guess()
@@ -161,6 +159,7 @@ class Exponential(Gamma):
     forms = ("lam", "scale")
     defaults: ClassVar = {"lam": 1.0}
     support = NON_NEGATIVE
+    sufficient = "mean"
 
     def prepare(self, **given: Value) -> None:
         self.alpha = 1.0
@@ -169,9 +168,6 @@ class Exponential(Gamma):
 
     def kernel(self, x: Value) -> Array:
         return self.log_rate - self.beta * x.value
-
-    def sufficient(self) -> str:
-        return "mean"
 
     def ppf(self, p: Array) -> Array:
         return -np.log1p(-p) / self.beta

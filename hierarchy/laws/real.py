@@ -33,15 +33,13 @@ class Normal(LocationScale):
     domains: ClassVar = {"mu": REAL, "sigma": POSITIVE, "tau": POSITIVE}
     forms = ("mu sigma", "mu tau")
     defaults: ClassVar = {"mu": 0.0, "sigma": 1.0}
+    sufficient = "moments"
 
     def prepare(self, mu: Value, sigma: Value | None = None, tau: Value | None = None) -> None:
         self.centre, self.scale = mu.value, scale_from(sigma, tau)
 
     def standard(self, z: Array) -> Array:
         return -0.5 * z**2 - HALF_LOG_2PI
-
-    def sufficient(self) -> str:
-        return "moments"
 
     def scipy(self) -> tuple[Any, ...]:
         return "norm", self.centre, self.scale.value

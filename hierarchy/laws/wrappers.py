@@ -197,9 +197,9 @@ class Mixture(Wrapper):
         return {"w": self.w.value, "comp_dists": [part.pymc() for part in self.parts]}
 
 
-def invert(cdf: Any, p: Array, low: Array, high: Array) -> np.ndarray:
+def invert(cdf: Any, p: Array, low: Array, high: Array, steps: int = 50) -> np.ndarray:
     """The least x in [low, high] with cdf(x) ≥ p, by bisection, which jumps do not upset."""
-    for _ in range(50):
+    for _ in range(steps):
         middle = (low + high) / 2
         enough = cdf(middle) >= p
         low, high = np.where(enough, low, middle), np.where(enough, middle, high)

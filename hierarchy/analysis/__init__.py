@@ -1,0 +1,1 @@
+"""What is done with a fit or a model: tests, checks, prediction, comparison and planning."""

@@ -1,0 +1,142 @@
+"""`hy.simulate`: tables drawn from a model."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hierarchy.data import forward
+from hierarchy.data.design import Design
+from hierarchy.data.reading import read
+from hierarchy.description.entries import GROUP, INDIVIDUAL, Entry
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Name, PerGroup
+from hierarchy.description.own import SequentialLikelihood
+from hierarchy.errors import ModelError, listing
+from hierarchy.fitting import Seed, as_seed, check_model, whole_number
+from hierarchy.laws import TABLE
+from hierarchy.results.tree import MAX_VALUES, as_tree
+
+type Groups = int | Sequence[Hashable] | None
+
+
+def simulate(
+    model: Model,
+    design: Any = None,
+    *,
+    individuals: int | None = None,
+    trials: int | None = None,
+    groups: Groups = None,
+    individual: Hashable | None = None,
+    group: Hashable | Sequence[Hashable] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    nested: bool | Mapping[str, str] = False,
+    truth: bool = False,
+    seed: Seed = None,
+) -> Any:
+    """A table that `fit` takes. Whatever the model leaves unknown is drawn from its prior.
+
+    Either give `individuals` (in each group), `trials` and perhaps `groups` (a number or labels);
+    or a `design`, which is a table with everything but the outcomes, with the same `individual=`,
+    `group=`, `columns=` and `nested=` as `fit`. Where the outcome counts successes out of a column
+    n, `trials` is that n and each individual has one row.
+
+    With `truth=True` the result is a pair: the table, and an xarray Dataset of the true values.
+    """
+    check_model(model)
+    if design is None:
+        table = balanced(
+            model,
+            10 if individuals is None else individuals,
+            1 if trials is None else trials,
+            groups,
+        )
+        individual, group = INDIVIDUAL, GROUP if GROUP in table else None
+    elif (individuals, trials) != (None, None) or groups is not None:
+        raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
+    else:
+        table = design.to_pandas() if hasattr(design, "to_pandas") else pd.DataFrame(design).copy()
+    layout = read(
+        model,
+        table,
+        individual=individual,
+        group=group,
+        columns=columns,
+        nested=nested,
+        outcomes=False,
+    )
+    rng = np.random.default_rng(as_seed(seed))
+    values = forward.draw(model, layout, [*model.latents, *model.outcomes], {}, rng, 1)
+    for entry in model.outcomes:
+        name = (columns or {}).get(entry.name, entry.name)
+        for column, cells in outcome_columns(
+            model, layout, entry, values[entry.name][0], name
+        ).items():
+            table[column] = cells
+    if not truth:
+        return table
+    tree = as_tree(model, layout, values, 1, 1)
+    drawn = tree["posterior"].to_dataset().isel(chain=0, draw=0, drop=True)
+    known = [tree["constant_data"].to_dataset()] if "constant_data" in tree.children else []
+    return table, xr.merge([drawn, *known])
+
+
+def balanced(model: Model, individuals: int, trials: int, groups: Groups) -> pd.DataFrame:
+    """The design of a study in which everyone does the same number of trials."""
+    individuals, trials = whole_number(individuals, "individuals"), whole_number(trials, "trials")
+    labels = _group_labels(model, groups)
+    dists = [entry.distribution for entry in model.outcomes]
+    orders = {dist.order for dist in dists if isinstance(dist, SequentialLikelihood)}
+    sizes = [
+        d.parameters.get("n")
+        for d in dists
+        if d.name in ("Binomial", "BetaBinomial", "Multinomial")
+    ]
+    counts = {node.id for node in sizes if isinstance(node, Name)} & model.columns.keys()
+    supplied = {*orders, *counts, INDIVIDUAL, *([GROUP] if labels else [])}
+    if needed := [name for name in (*model.columns, *model.per) if name not in supplied]:
+        raise ModelError(
+            f"The model needs the column(s) {listing(needed)}, so pass a design: a table with "
+            "everything but the outcomes, as in hy.simulate(model, design, individual=...)."
+        )
+    rows = 1 if counts else trials
+    people = individuals * max(len(labels), 1)
+    if people * rows > MAX_VALUES:
+        raise ModelError(f"That is {people * rows:,} rows, and the limit is {MAX_VALUES:,}.")
+    table: dict[str, Any] = {INDIVIDUAL: np.repeat(np.arange(1, people + 1), rows)}
+    if labels:
+        table[GROUP] = pd.Index(labels).repeat(individuals * rows)
+    table |= dict.fromkeys(counts, trials)
+    return pd.DataFrame(table | dict.fromkeys(orders, np.tile(np.arange(1, rows + 1), people)))
+
+
+def _group_labels(model: Model, groups: Groups) -> list[Hashable]:
+    if groups is None:
+        given = (e.definition for e in model.entries.values() if isinstance(e.definition, PerGroup))
+        return [label for label, _ in next(given, PerGroup(())).values]
+    if isinstance(groups, int | np.integer):
+        count = whole_number(groups, "groups")
+        return [chr(ord("A") + i) if count <= 26 else i + 1 for i in range(count)]
+    if isinstance(groups, str) or len(set(groups)) < len(groups):
+        raise ModelError(f"groups is a number or a list of different labels, not {groups!r}.")
+    return list(groups)
+
+
+def outcome_columns(
+    model: Model, design: Design, entry: Entry, values: np.ndarray, name: Any
+) -> dict[Hashable, Any]:
+    """Drawn outcomes as a user's table would hold them."""
+    if entry.ndim:
+        labels = design.coords[entry.dims[0]]
+        names = name if isinstance(name, list | tuple) else labels
+        whole = entry.name in model.categories
+        return dict(zip(names, (values.astype(np.int64) if whole else values).T, strict=True))
+    if entry.name in model.categories:
+        labels = design.coords[model.categories[entry.name]]
+        return {name: pd.Categorical.from_codes(values.astype(int), pd.Index(labels))}
+    dists = [d for d in entry.distribution.within() if d.name in TABLE]
+    counts = all(TABLE[d.name].support.discrete for d in dists)
+    whole = counts and np.all((values == np.round(values)) & (np.abs(values) < 2**53))
+    return {name: values.astype(np.int64) if whole else values}

@@ -1,0 +1,158 @@
+"""An outcome's rows, and their reduction to fewer weighted rows with the same likelihood."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.data.design import Design, distinct
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import INDIVIDUAL, OBSERVED, SHARED, Entry
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Node
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.supports import Interval
+from hierarchy.laws.values import Value
+from hierarchy.ops import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Observed values of one outcome. Each counts `weights` times, or once if that is None."""
+
+    model: Model
+    entry: Entry
+    site: Site
+    x: np.ndarray
+    weights: np.ndarray | None
+
+    @property
+    def individuals(self) -> np.ndarray:
+        return self.site.units(INDIVIDUAL)
+
+    def total(self, values: Array = 1.0) -> np.ndarray:
+        """Each individual's weighted sum of a value per row."""
+        count = self.site.design.size(INDIVIDUAL)
+        if np.ndim(values) == 0:
+            return values * np.bincount(self.individuals, self.weights, count).astype(float)
+        if values.ndim == 2:
+            return np.stack([self.total(column) for column in values.T], axis=-1)
+        weighted = values if self.weights is None else values * self.weights
+        return np.bincount(self.individuals, np.broadcast_to(weighted, len(self.x)), count)
+
+    def subset(self, places: np.ndarray) -> "Rows":
+        weights = None if self.weights is None else self.weights[places]
+        return Rows(self.model, self.entry, self.site.subset(places), self.x[places], weights)
+
+    def law(self, values: Values, local: Values | None = None, data: Callable | None = None) -> Law:
+        return Scope(self.model, self.site, values, local, data).law(self.entry)
+
+    @property
+    def _separable(self) -> bool:
+        """Whether the law's constant is free of unknowns, as it is unless the count n is one."""
+        dist = self.entry.distribution
+        counts = [node for key, node in dist.arguments if key == "n"]
+        return dist.name == "NegativeBinomial" or not self.model.unknowns(counts)
+
+    def log_density(
+        self, values: Values, local: Values | None = None, data: Callable | None = None
+    ) -> Array:
+        """Each row's weighted log density, less `constants`."""
+        law, pass_on = self.law(values, local, data), data or (lambda array: array)
+        x = Value(pass_on(self.x), self.entry.ndim)
+        if self._separable:
+            inside = law.support.contains(x) if isinstance(law.support, Interval) else None
+            density = law.guarded(law.kernel(x), inside)
+        else:
+            density = law.logp(x)
+        return density if self.weights is None else density * pass_on(self.weights)
+
+    @ops.quietly
+    def constants(self) -> np.ndarray:
+        """Each individual's part of the log likelihood that involves no unknown."""
+        if not self._separable:
+            return self.total(0.0)
+        law = self.law(placeholders(self.model, self.site.design))
+        return self.total(law.constant(Value(self.x, self.entry.ndim)))
+
+
+def placeholders(model: Model, design: Design) -> Values:
+    """Stand-ins for the unknowns, to evaluate a distribution for its data-only parts."""
+    return {e.name: np.full((1, *design.event_shape(e)), 0.5) for e in model.latents}
+
+
+def observed_rows(model: Model, design: Design, entry: Entry) -> Rows:
+    """The rows that have this outcome, as they came."""
+    x, present = design.outcomes[entry.name], design.present(entry.name)
+    rows = Rows(model, entry, Site.of(design, OBSERVED), x, design.weights)
+    return rows if present.all() else rows.subset(np.flatnonzero(present))
+
+
+def inputs(
+    model: Model, site: Site, nodes: Iterable[Node], skip: Iterable[str] = ()
+) -> list[np.ndarray]:
+    """Everything that makes these expressions differ between places: units, covariates, outcomes."""
+    design, found = site.design, {}
+    waiting, seen = [name for node in nodes for name in node.names()], set(skip)
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        entry = model.entries.get(name)
+        if entry is None:
+            column = design.labels[name].codes if name in design.labels else design.numbers[name]
+            found[name] = site.pick(column)
+        elif entry.random and entry.level == OBSERVED:
+            found[name] = site.pick(design.outcomes[name])
+        else:
+            waiting += [] if entry.random else entry.names
+            stands_alone = entry.random or not entry.names
+            if (
+                stands_alone
+                and entry.level not in (SHARED, OBSERVED)
+                and design.size(entry.level) > 1
+            ):
+                found["level " + entry.level] = site.units(entry.level)
+    return [found[key] for key in sorted(found)]
+
+
+def merged(rows: Rows) -> Rows:
+    """Fewer rows, in order of individual, with the same `log_density` in each individual.
+
+    Rows with equal arguments become one row at their mean where the kernel is linear in x, and two
+    at their mean ± sd where it is quadratic. Otherwise only equal rows merge. The merged rows'
+    `constants` mean nothing: take those from the rows as they came.
+    """
+    dist = rows.entry.distribution
+    sufficient = TABLE[dist.name].sufficient if dist.name in TABLE and rows._separable else None
+    keys = inputs(rows.model, rows.site, rows.entry.nodes)
+    keys = [rows.individuals, *(key for key in keys if key is not rows.individuals)]
+    codes, first = distinct(keys if sufficient else [*keys, rows.x], len(rows.x))
+    if len(first) == len(rows.x):
+        return rows.subset(first)
+    weights = np.bincount(codes, rows.weights).astype(float)
+
+    def average(values: np.ndarray) -> np.ndarray:
+        if values.ndim == 2:
+            return np.stack([average(column) for column in values.T], axis=-1)
+        weighted = values if rows.weights is None else values * rows.weights
+        return np.bincount(codes, weighted) / weights
+
+    if sufficient in (None, "mean"):
+        x = average(rows.x) if sufficient else rows.x[first]
+        return Rows(rows.model, rows.entry, rows.site.subset(first), x, weights)
+    values = np.log(rows.x) if sufficient == "log moments" else rows.x
+    # Measuring from a member of the set keeps the digits of values near 1e9.
+    offsets = values - values[first][codes]
+    shift = average(offsets)
+    mean, sd = values[first] + shift, np.sqrt(average((offsets - shift[codes]) ** 2))
+    copies = 1 + (sd > 0)
+    which = np.repeat(np.arange(len(first)), copies)
+    sign = np.where(np.diff(which, prepend=-1) == 0, 1.0, -1.0)
+    x = mean[which] + sign * sd[which]
+    x = np.exp(x) if sufficient == "log moments" else x
+    return Rows(
+        rows.model, rows.entry, rows.site.subset(first[which]), x, (weights / copies)[which]
+    )

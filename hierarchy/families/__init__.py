@@ -1,0 +1,48 @@
+"""Models whose individuals can be integrated out: conjugate pairs, and any scalar θ by quadrature.
+
+A new conjugate pair is one file here and one name in CONJUGATE.
+"""
+
+from hierarchy.data.design import Design
+from hierarchy.description.model import Model
+from hierarchy.families.beta import BetaFamily
+from hierarchy.families.conjugate import Conjugate
+from hierarchy.families.dirichlet import DirichletFamily
+from hierarchy.families.family import Family
+from hierarchy.families.gamma import GammaFamily
+from hierarchy.families.integrator import Integrator
+from hierarchy.families.normal import NormalFamily
+from hierarchy.families.normal_inverse_gamma import NormalInverseGammaFamily
+from hierarchy.families.pooled import Pooled
+
+CONJUGATE: tuple[type[Family], ...] = (
+    BetaFamily,
+    GammaFamily,
+    DirichletFamily,
+    NormalFamily,
+    NormalInverseGammaFamily,
+)
+
+
+def conjugate_family(model: Model, design: Design) -> Family | None:
+    """The conjugate pair that the individuals and their one outcome form, if any."""
+    if len(model.outcomes) != 1 or not model.theta or _tilted(model):
+        return None
+    return next(filter(None, (kind.recognise(model, design) for kind in CONJUGATE)), None)
+
+
+def _tilted(model: Model) -> bool:
+    """Whether a potential changes the individuals' distribution."""
+    return bool(model.unknowns(model.potentials) & {entry.name for entry in model.theta})
+
+
+def integrator(model: Model, design: Design) -> Integrator | None:
+    """What integrates θ out of this model, or None if nothing can."""
+    if family := conjugate_family(model, design):
+        return Conjugate(family)
+    if not model.theta:
+        return Pooled(model, design)
+    return None
+
+
+__all__ = ["CONJUGATE", "Conjugate", "Family", "Integrator", "conjugate_family", "integrator"]

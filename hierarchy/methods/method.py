@@ -1,0 +1,98 @@
+"""What a method is given, and the steps that all methods share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hierarchy import families
+from hierarchy.data.design import Design
+from hierarchy.description.model import Model
+from hierarchy.errors import ModelError
+from hierarchy.results.diagnostics import Diagnostics
+from hierarchy.results.fit import Fit
+from hierarchy.results.tree import MAX_VALUES, STORED_VALUES, as_tree, values_per_draw
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    model: Model
+    design: Design
+    draws: int
+    chains: int
+    seed: int
+
+    @cached_property
+    def integrator(self) -> families.Integrator | None:
+        return families.integrator(self.model, self.design)
+
+    def rng(self, purpose: int = 0) -> np.random.Generator:
+        """A fresh generator. Each purpose has its own stream."""
+        return np.random.Generator(np.random.SFC64([self.seed, purpose]))
+
+    def size(self, individuals: bool) -> int:
+        return self.draws * self.chains * values_per_draw(self.model, self.design, individuals)
+
+    def check_size(self, individuals: bool) -> None:
+        if (size := self.size(individuals)) > MAX_VALUES:
+            raise ModelError(
+                f"The draws would hold {size:,} numbers, and the limit is {MAX_VALUES:,}. Ask for "
+                "fewer draws or chains, or use a model whose individuals can be integrated out."
+            )
+
+    def with_individuals(
+        self, gamma: Mapping[str, np.ndarray], diagnostics: Diagnostics
+    ) -> tuple[dict[str, np.ndarray], Diagnostics]:
+        """Adds a draw of θ for each draw of γ; or, past the memory budget, a note."""
+        assert self.integrator
+        if self.model.theta and self.size(individuals=True) > STORED_VALUES:
+            return dict(gamma), diagnostics.noting(
+                "The individuals' draws would pass the memory budget, so .idata holds γ alone. "
+                "individuals() covers everyone, and hy.draw_individuals gives draws on request."
+            )
+        theta = self.integrator.draw(dict(gamma), self.rng(1), self.draws * self.chains)
+        return {**gamma, **theta}, diagnostics
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def obstacle(self, job: Job) -> str | None:
+        """Why the method cannot fit this model, if it cannot."""
+
+    @abstractmethod
+    def run(self, job: Job) -> Fit: ...
+
+    def options(self) -> dict[str, Any]:
+        """The options as plain JSON values."""
+        return asdict(self)
+
+    def result(
+        self,
+        job: Job,
+        values: Mapping[str, np.ndarray],
+        diagnostics: Diagnostics,
+        *,
+        evidence: tuple[float, float] | None = None,
+        sample_stats: Mapping[str, np.ndarray] | None = None,
+        **settings: Any,
+    ) -> Fit:
+        idata = as_tree(job.model, job.design, values, job.chains, job.draws, sample_stats)
+        settings = {"draws": job.draws, "chains": job.chains} | self.options() | settings
+        fit = Fit(
+            job.model, job.design, self.name, idata, diagnostics, job.seed, settings, evidence
+        )
+        if "integrator" in vars(job):
+            vars(fit)["integrator"] = job.integrator
+        return fit
+
+
+NOT_INTEGRABLE = (
+    "its individuals cannot be integrated out: that takes a conjugate pair, or one continuous "
+    "unknown for each individual and distributions from the common table"
+)

@@ -1,0 +1,81 @@
+"""`Fit`: what every method returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hierarchy import families
+from hierarchy.data.describing import describe
+from hierarchy.data.design import Design
+from hierarchy.description.model import Model
+from hierarchy.errors import ModelError
+from hierarchy.results.diagnostics import Diagnostics
+from hierarchy.results.summary import summarise, summary_draws
+from hierarchy.results.tree import from_tree
+
+SAMPLERS = ("collapsed", "gibbs", "nuts")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model fitted to a table. It holds results; what is done with them is a function."""
+
+    model: Model
+    design: Design
+    method: str
+    """The name of what ran."""
+    idata: xr.DataTree
+    """The draws, for any ArviZ function."""
+    diagnostics: Diagnostics
+    seed: int
+    """Passing this to `hy.fit` again gives the same result."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """`draws`, `chains` and the method's options, as plain JSON values."""
+    evidence: tuple[float, float] | None = None
+    """The log evidence and its numerical standard error, if the method gave them."""
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Everything above the individuals, and the population quantities.
+
+        `lower` and `upper` bound an equal-tailed interval of probability `prob`. Where
+        `unstable_mean` is true, heavy tails make the mean unreliable: report the median.
+        """
+        self.diagnostics.warn()
+        chains = self.settings["chains"] if self.method in SAMPLERS and self.model.gamma else None
+        return summarise(self._summary_draws, chains, prob)
+
+    @cached_property
+    def _summary_draws(self) -> pd.DataFrame:
+        return summary_draws(self)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of all the rows as given."""
+        if not self.model.proper:
+            raise ModelError("The evidence is undefined, because the prior is improper.")
+        assert self.evidence
+        return self.evidence[0]
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """The stored draws of each unknown, with the axes (chains × draws, units, *event)."""
+        return from_tree(self.model, self.design, self.idata)
+
+    @cached_property
+    def gamma(self) -> dict[str, np.ndarray]:
+        """`values` above the individuals."""
+        return {entry.name: self.values[entry.name] for entry in self.model.gamma}
+
+    @cached_property
+    def integrator(self) -> families.Integrator | None:
+        """What integrates θ out of this model, if anything can, whichever method ran."""
+        return families.integrator(self.model, self.design)
+
+    def __repr__(self) -> str:
+        design = describe(self.design, self.model)
+        return f"Fitted by {self.method}, with seed {self.seed}.\n{design}\n{self.diagnostics}"

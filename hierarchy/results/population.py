@@ -1,0 +1,213 @@
+"""mean(q), sd(q) and median(q): the moments of an individual's quantity under Q, given γ.
+
+They describe the population that individuals are drawn from, not the individuals in the sample.
+Where Q depends on covariates, it is mixed over the group's own individuals' values of them.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import prod
+
+import numpy as np
+from scipy import special
+
+from hierarchy import ops, parallel
+from hierarchy.data.design import Design, distinct
+from hierarchy.data.merging import inputs
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, Entry
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Name, Node
+from hierarchy.description.shapes import Shapes
+from hierarchy.errors import ModelError
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.bounded import Dirichlet
+from hierarchy.laws.positive import Gamma
+from hierarchy.laws.real import Normal
+from hierarchy.laws.wrappers import invert
+
+_MANY_CONTEXTS = 128
+_EXACT_VALUES = 20_000_000
+
+
+@cache
+def _normal_scores(dimensions: int, fine: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes (nodes, dimensions) and weights for an expectation over standard normal scores."""
+    if dimensions <= 1:
+        scores = np.linspace(-7.5, 7.5, 3001 if fine else 61) if dimensions else np.zeros(1)
+        weights = np.exp(-(scores**2) / 2)
+        return scores[:, None], weights / weights.sum()
+    from scipy.stats import qmc
+
+    # Mirrored and whitened, these points are exact for the moments of anything linear.
+    half = special.ndtri(
+        qmc.Sobol(dimensions, rng=0).random(max(256, 2 ** (8 * dimensions).bit_length()))
+    )
+    scores = np.concatenate([half, -half])
+    scores = scores @ np.linalg.inv(np.linalg.cholesky(scores.T @ scores / len(scores))).T
+    return scores, np.full(len(scores), 1 / len(scores))
+
+
+def _at_scores(law: Law, scores: np.ndarray) -> np.ndarray:
+    if isinstance(law, Normal):
+        return law.centre + law.scale.value * scores
+    if isinstance(law, Dirichlet):
+        parts = np.maximum(Gamma(alpha=law.a, beta=1.0).ppf(special.ndtr(scores)), 1e-300)
+        return parts / parts.sum(axis=-1, keepdims=True)
+    return law.ppf(special.ndtr(scores))
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Along the first axis, interpolating between nodes."""
+    if np.all(weights == weights[0]):
+        return np.median(values, axis=0)
+    order = np.argsort(values, axis=0)
+    values, weights = np.take_along_axis(values, order, 0), weights[order]
+    middles = np.cumsum(weights, axis=0) - weights / 2
+    above = np.clip((middles < 0.5).sum(axis=0, keepdims=True), 1, len(values) - 1)
+    (low, high), (x0, x1) = (
+        [np.take_along_axis(array, at, 0)[0] for at in (above - 1, above)]
+        for array in (middles, values)
+    )
+    return x0 + (x1 - x0) * np.clip((0.5 - low) / (high - low), 0, 1)
+
+
+class PopulationOf:
+    """One quantity of an individual."""
+
+    def __init__(self, model: Model, design: Design, node: Node) -> None:
+        self.model, self.design, self.node = model, design, node
+        if model.level_of([node]) != INDIVIDUAL:
+            valid = [
+                e.name for e in model.entries.values() if e.level == INDIVIDUAL and not e.hidden
+            ]
+            raise ModelError(
+                f'mean(), sd() and median() take a quantity of an individual, not "{node}". '
+                f"Those are: {', '.join(valid) or 'none'}."
+            )
+        resolved = model.resolved(node)
+        own = {entry.name for entry in model.theta}
+        needed = set(model.unknowns([node]) & own)
+        for entry in reversed(model.theta):
+            needed |= model.unknowns(entry.nodes) & own if entry.name in needed else set()
+        self.sources = [entry for entry in model.theta if entry.name in needed]
+        self.direct: Entry | None = None
+        if isinstance(resolved, Name) and resolved.id in own:
+            entry = model.entries[resolved.id]
+            dist = entry.marginal or entry.distribution
+            if (
+                dist.name in TABLE
+                and dist.name != "Categorical"
+                and not model.unknowns(dist.nodes()) & own
+            ):
+                self.direct = entry
+        self.ndim = len(Shapes(model.entries, model.coords).of(node))
+        self.nodes = [node, *(n for entry in self.sources for n in entry.nodes)]
+        if any(
+            len(design.varies(x, INDIVIDUAL)) for x in self._inputs(Site.of(design, OBSERVED), True)
+        ):
+            raise ModelError(
+                f'"{node}" varies within an individual, so it has no population value.'
+            )
+
+    def _inputs(self, site: Site, direct_columns: bool = False) -> list[np.ndarray]:
+        if direct_columns:
+            return inputs(self.model, site, [self.node], skip=self.model.entries)
+        return inputs(self.model, site, self.nodes, skip=[entry.name for entry in self.sources])
+
+    @ops.quietly
+    def statistic(self, name: str, gamma: Values, group: int) -> np.ndarray:
+        """Its mean, sd or median in one group, with the axes (draws, *event)."""
+        everyone = Site.of(self.design, INDIVIDUAL)
+        members = everyone.subset(np.flatnonzero(self.design.parent(GROUP) == group))
+        context, first = distinct(self._inputs(members), len(members))
+        shares = np.bincount(context) / len(context)
+        draws = parallel.draw_count(gamma)
+        width = len(first) * (1 if self.direct and name != "median" else 64)
+        if len(first) <= _MANY_CONTEXTS or draws * width <= _EXACT_VALUES:
+            return self._over(name, gamma, members.subset(first), shares)
+        # Evenly spaced individuals show how the statistic moves with γ. All of them fix its level.
+        spaced = first[np.searchsorted(np.cumsum(shares), (np.arange(64) + 0.5) / 64)]
+        rough = self._over(name, gamma, members.subset(spaced), np.full(64, 1 / 64))
+        anchors = np.linspace(0, draws - 1, np.clip(_EXACT_VALUES // width, 1, 32)).astype(int)
+        exact = self._over(name, parallel.some(gamma, anchors), members.subset(first), shares)
+        return rough + (exact - rough[anchors]).mean(axis=0)
+
+    def _over(self, name: str, gamma: Values, site: Site, shares: np.ndarray) -> np.ndarray:
+        compute: Callable = self._closed_form if self.direct else self._integrated
+        width = len(site) * (1 if self.direct else 64 if len(self.sources) < 2 else 512)
+        parts = parallel.slices(parallel.draw_count(gamma), width, 2**18)
+        return np.concatenate(
+            parallel.each(
+                lambda part: compute(name, parallel.some(gamma, part), site, shares), parts
+            )
+        )
+
+    def _closed_form(self, name: str, gamma: Values, site: Site, shares: np.ndarray) -> np.ndarray:
+        assert self.direct
+        law = Scope(self.model, site, gamma).law(self.direct, self.direct.marginal)
+        shape = (parallel.draw_count(gamma), len(site), *self.design.event_shape(self.direct))
+        if not law.proper:
+            return np.full((shape[0], *shape[2:]), np.nan)
+
+        def mixed(x: np.ndarray) -> np.ndarray:
+            return np.einsum("dc...,c->d...", np.broadcast_to(x, shape), shares)[:, None]
+
+        if name == "median":
+            medians = np.broadcast_to(law.ppf(0.5), shape)
+            if len(site) == 1:
+                return medians[:, 0]
+            low, high = medians.min(axis=1, keepdims=True), medians.max(axis=1, keepdims=True)
+            return invert(lambda x: mixed(law.cdf(x)), 0.5, low, high, steps=24)[:, 0]
+        mean = mixed(law.mean())
+        if name == "mean":
+            return mean[:, 0]
+        between = 0 if len(site) == 1 else (law.mean() - mean) ** 2
+        return np.sqrt(mixed(law.sd() ** 2 + between))[:, 0]
+
+    def _integrated(
+        self, name: str, gamma: Values, site: Site, shares: np.ndarray, fine: bool = False
+    ) -> np.ndarray:
+        draws = parallel.draw_count(gamma)
+        events = [self.design.event_shape(entry) for entry in self.sources]
+        dimensions = sum(map(prod, events))
+        drawn = not all(
+            e.distribution.compile_free and e.distribution.name != "Categorical"
+            for e in self.sources
+        )
+        scores, weights = _normal_scores(max(dimensions, 2 * drawn), fine)
+        local: Values = {}
+        for entry, event in zip(self.sources, events, strict=True):
+            law = Scope(self.model, site, gamma, local).law(entry)
+            these, scores = scores[:, : prod(event)], scores[:, prod(event) :]
+            shape = (len(weights), draws, len(site), *event)
+            if not law.proper:
+                local[entry.name] = np.full(shape, np.nan)
+            elif entry.distribution.compile_free and entry.distribution.name != "Categorical":
+                local[entry.name] = _at_scores(law, these.reshape(-1, 1, 1, *event))
+            else:
+                local[entry.name] = law.draw(np.random.default_rng(len(local)), shape)
+        x = Scope(self.model, site, gamma, local)(self.node).value
+        x = np.broadcast_to(x, (len(weights), draws, len(site), *x.shape[x.ndim - self.ndim :]))
+
+        def average(values: np.ndarray, w: np.ndarray = weights) -> np.ndarray:
+            return np.einsum("dc...,c->d...", np.tensordot(w, values, 1), shares)
+
+        mean = average(x)
+        sd = np.sqrt(average((x - mean[:, None]) ** 2))
+        if name == "median":
+            pooled = np.moveaxis(x, 2, 1).reshape(-1, *mean.shape)
+            result = _weighted_median(pooled, np.outer(weights, shares).ravel())
+        else:
+            result = mean if name == "mean" else sd
+        if dimensions == 1 and not drawn and not fine:
+            # Every other node gives the same mean only if the grid resolves the quantity.
+            coarse = average(x[::2], weights[::2] / weights[::2].sum())
+            unresolved = (np.abs(coarse - mean) > 1e-3 * sd + 1e-12 * np.abs(mean)).reshape(
+                draws, -1
+            )
+            redo = np.flatnonzero(unresolved.any(axis=1))
+            for part in parallel.slices(len(redo), 3001 * len(site), 2**19):
+                some = parallel.some(gamma, redo[part])
+                result[redo[part]] = self._integrated(name, some, site, shares, fine=True)
+        return result

@@ -1,0 +1,182 @@
+"""Expressions over a fit's unknowns, such as `mean(theta)['A'] - mean(theta)['B']`."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from hierarchy import ops, parallel
+from hierarchy.data.design import Design
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Index, Match, Name, Node, Number, Population, Text
+from hierarchy.description.parser import parse
+from hierarchy.description.shapes import Axes, Shapes
+from hierarchy.errors import ModelError, choices
+from hierarchy.laws.values import Value
+from hierarchy.results.population import PopulationOf
+
+
+class _Layout(Shapes):
+    """Levels and axes, where a first index may pick a group or another unit by its label."""
+
+    def __init__(self, model: Model, design: Design) -> None:
+        super().__init__(model.entries, design.coords)
+        self.model, self.design = model, design
+
+    def level(self, node: Node) -> str:
+        match node:
+            case Name(name):
+                level = self.model.entries[name].level
+            case Population():
+                level = GROUP
+            case Index(base) if self.unit_keys(node):
+                return SHARED
+            case Index(base):
+                return self.level(base)
+            case _:
+                order = list(self.model.declared)
+                return max(map(self.level, node.children()), key=order.index, default=SHARED)
+        return level if self.design.has_axis(level) else SHARED
+
+    def unit_keys(self, node: Index) -> int:
+        """How many of the keys name a unit. A factorial group takes one for each factor."""
+        level = self.level(node.base)
+        if level == SHARED:
+            return 0
+        labels, axes = self.design.levels[level], self.of(node.base)
+        first = node.keys[0]
+        if len(node.keys) <= len(axes) and _label(first) not in map(str, labels.labels[:1000]):
+            return 0
+        whole = isinstance(first, Text) and first.value in labels.labels
+        return 1 if whole else max(len(labels.factors), 1)
+
+    def of(self, node: Node) -> Axes:
+        match node:
+            case Population(_, inner):
+                return Shapes(self.entries, self.coords).of(inner)
+            case Index(base, keys) if count := self.unit_keys(node):
+                axes = self.of(base)
+                if len(keys) - count > len(axes):
+                    raise ModelError(f'"{node}" has more indexes than "{base}" has axes.')
+                return axes[max(len(keys) - count, 0) :]
+        return super().of(node)
+
+
+def _label(key: Node) -> str:
+    return key.value if isinstance(key, Text) else str(key)
+
+
+class _Scope(Scope):
+    def __init__(self, layout: _Layout, site: Site, values: Values, done: dict) -> None:
+        super().__init__(layout.model, site, values)
+        self.layout, self.done = layout, done
+
+    def __call__(self, node: Node) -> Value:
+        if not isinstance(node, Population):
+            return super().__call__(node)
+        groups, place = np.unique(self.site.units(GROUP), return_inverse=True)
+        if node.of not in self.done:
+            self.done[node.of] = PopulationOf(self.model, self.design, node.of)
+        population = self.done[node.of]
+        for group in groups:
+            if (node, group) not in self.done:
+                self.done[node, group] = population.statistic(node.statistic, self.values, group)
+        stacked = np.stack([self.done[node, group] for group in groups], axis=1)
+        return Value(stacked[:, place], population.ndim)
+
+    def _named(self, name: str) -> Value:
+        # Inside the model's own entries, an index never picks a unit.
+        return Scope(self.model, self.site, self.values)(Name(name))
+
+    def axes(self, node: Node) -> Axes:
+        return self.layout.of(node)
+
+    def indexed(self, node: Index) -> Value:
+        count = self.layout.unit_keys(node)
+        if not count:
+            return super().indexed(node)
+        level = self.layout.level(node.base)
+        unit = self.design.levels[level].find(tuple(map(_label, node.keys[:count])), level)
+        site = Site.of(self.design, level).subset(np.array([unit]))
+        value = _Scope(self.layout, site, self.values, self.done)(node.base)
+        for key, axis in zip(node.keys[count:], self.axes(node.base), strict=False):
+            value = self.element(
+                value, key, self.design.coords.get(axis.name, range(axis.length or 0))
+            )
+        return value
+
+
+class Quantity:
+    """A checked expression over a model's entries and population quantities.
+
+    `level` is where it varies: "shared" once every group is picked by label, as in a contrast.
+    """
+
+    def __init__(self, model: Model, design: Design, expression: str | Node) -> None:
+        self.model, self.design = model, design
+        if not isinstance(expression, str | Node):
+            raise ModelError(f"Expected a name or an expression in quotes, not {expression!r}.")
+        self.node = (
+            parse(expression, population=True) if isinstance(expression, str) else expression
+        )
+        self._check(self.node, inside=False)
+        self._layout = _Layout(model, design)
+        self.level = self._layout.level(self.node)
+        self.axes = self._layout.of(self.node)
+
+    def _check(self, node: Node, inside: bool) -> None:
+        model = self.model
+        if isinstance(node, Name | Match):
+            entry = model.entries.get(node.id)
+            known = self.design.labels if isinstance(node, Match) else self.design.numbers
+            if (entry is None and not (inside and node.id in known)) or (
+                entry and entry.level == OBSERVED
+            ):
+                valid = [
+                    e.name for e in model.entries.values() if e.level != OBSERVED and not e.hidden
+                ]
+                raise ModelError(
+                    f'The model has no parameter "{node.id}". {choices(node.id, valid)}'
+                )
+        if isinstance(node, Population) and inside:
+            raise ModelError("mean(), sd() and median() cannot be put inside one another.")
+        if isinstance(node, Index) and not all(isinstance(k, Text | Number) for k in node.keys):
+            raise ModelError(f'In "{node}", put the label in quotes.')
+        for child in node.children():
+            self._check(child, inside or isinstance(node, Population))
+
+    def __str__(self) -> str:
+        return str(self.node)
+
+    @property
+    def needs_individuals(self) -> bool:
+        """Whether it uses the individuals' own values, as `theta['ann']` does, not γ alone."""
+
+        def uses(node: Node) -> bool:
+            if isinstance(node, Name):
+                return self.model.entries[node.id].level == INDIVIDUAL
+            return not isinstance(node, Population) and any(map(uses, node.children()))
+
+        return uses(self.node)
+
+    @ops.quietly
+    def evaluate(self, values: Values, unit: int | None = None) -> np.ndarray:
+        """Its value for each draw: (draws, units, *event), or (draws, *event) at one unit."""
+        site = Site.of(self.design, self.level)
+        if unit is not None:
+            site = site.subset(np.array([0 if self.level == SHARED else unit]))
+        value = _Scope(self._layout, site, values, {})(self.node)
+        x = np.asarray(value.value)
+        x = np.broadcast_to(
+            x, (parallel.draw_count(values), len(site), *x.shape[x.ndim - value.ndim :])
+        )
+        return x if unit is None else x[:, 0]
+
+    def row_names(self) -> Iterator[str]:
+        """`alpha[A, red]` and so on, in the order of `evaluate`'s flattened units and elements."""
+        labels = [self.design.coords.get(str(a.name), range(a.length or 0)) for a in self.axes]
+        units = [self.design.levels[self.level].labels] if self.level != SHARED else []
+        for combination in product(*units, *labels):
+            yield f"{self}[{', '.join(map(str, combination))}]" if combination else str(self)

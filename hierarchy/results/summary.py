@@ -1,0 +1,85 @@
+"""The table of everything above the individuals."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hierarchy import ops
+from hierarchy.description.entries import INDIVIDUAL, OBSERVED
+from hierarchy.description.functions import STATISTICS
+from hierarchy.description.nodes import Name, Node, Population
+from hierarchy.errors import ModelError
+from hierarchy.results.diagnostics import convergence
+from hierarchy.results.quantities import Quantity
+
+if TYPE_CHECKING:
+    from hierarchy.results.fit import Fit
+
+UNSTABLE_TAIL = 0.6
+"""Past a Pareto k of 0.5 the variance is infinite. The margin allows for the estimate's noise."""
+
+
+def interval_levels(prob: float) -> tuple[float, float]:
+    if not 0 < prob < 1:
+        raise ModelError(f"prob is a probability between 0 and 1, such as 0.95, not {prob!r}.")
+    return (1 - prob) / 2, (1 + prob) / 2
+
+
+def quantities(fit: "Fit") -> list[Quantity]:
+    shown = [e for e in fit.model.entries.values() if not e.hidden and e.level != OBSERVED]
+    nodes: list[Node] = [Name(e.name) for e in shown if e.level != INDIVIDUAL]
+    for entry in shown:
+        # Individuals under a flat prior come from no population.
+        sources = fit.model.unknowns([Name(entry.name)])
+        flat = any(e.name in sources and not e.distribution.proper for e in fit.model.theta)
+        if entry.level == INDIVIDUAL and not flat:
+            nodes += [Population(statistic, Name(entry.name)) for statistic in STATISTICS]
+    return [Quantity(fit.model, fit.design, node) for node in nodes]
+
+
+def summary_draws(fit: "Fit") -> pd.DataFrame:
+    """A row for each row of the summary, and a column for each draw."""
+    each = quantities(fit)
+    values = [quantity.evaluate(fit.gamma) for quantity in each]
+    rows = [x.reshape(len(x), -1).T for x in values]
+    names = [name for quantity in each for name in quantity.row_names()]
+    return pd.DataFrame(np.concatenate(rows) if rows else np.empty((0, 1)), index=names)
+
+
+@ops.quietly
+def summarise(draws: pd.DataFrame, chains: int | None, prob: float) -> pd.DataFrame:
+    """With `chains`, ArviZ's diagnostics follow the estimates."""
+    x = np.ascontiguousarray(draws.to_numpy())
+    low, high = interval_levels(prob)
+    varies = (x != x[:, :1]).any(axis=1)
+    lower, median, upper = np.where(varies, np.quantile(x, [low, 0.5, high], axis=1), x[:, 0])
+    columns = {
+        "mean": np.where(varies, x.mean(axis=1), x[:, 0]),
+        "sd": np.where(varies, x.std(axis=1, ddof=min(x.shape[1] - 1, 1)), 0.0),
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+    }
+    if chains:
+        from arviz_stats.base import array_stats
+
+        usable = varies & np.isfinite(x).all(axis=1)
+        sampled = x[usable].reshape(usable.sum(), chains, x.shape[1] // chains)
+        figures = convergence(sampled) | {"mcse_mean": array_stats.mcse(sampled)}
+        for name, values in figures.items():
+            columns[name] = np.full(len(x), np.nan)
+            columns[name][usable] = values
+        columns["unstable_mean"] = ~np.isfinite(columns["mean"])
+        columns["unstable_mean"][usable] = [_heavy_tailed(row) for row in x[usable]]
+    return pd.DataFrame(columns, index=draws.index)
+
+
+def _heavy_tailed(draws: np.ndarray) -> bool:
+    """Whether a few draws carry the mean. ArviZ's estimate is asked only if some lie far out."""
+    from arviz_stats.base import array_stats
+
+    low, high = np.quantile(draws, [0.05, 0.95])
+    if len(draws) < 100 or np.ptp(draws) <= 8 * (high - low):
+        return False
+    return bool(array_stats.pareto_khat(draws[None], r_eff=1) > UNSTABLE_TAIL)

@@ -1,0 +1,1 @@
+"""Sampling γ without compiling: its free coordinates, an adapted proposal, and the chain."""

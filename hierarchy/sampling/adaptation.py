@@ -1,0 +1,166 @@
+"""Fits a proposal to a posterior of few dimensions, by rounds of importance sampling.
+
+The proposal has three parts. A mixture of Student-t components follows the posterior. A wide t₂
+covers its tails. A scout follows the posterior under a flattened prior: where prior and data
+disagree, that is where a second hump hides, too narrow for wide proposals to hit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.sampling.mixture import Mixture
+
+type LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From points (draws, dimensions) to their log prior and their log likelihood."""
+
+COMPONENTS = 5
+FREEDOM = 6.0
+SCOUT_PRIOR_POWER = 0.25
+MAX_ROUNDS = 80
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points (dimensions, draws) from a proposal, with the densities there."""
+
+    points: np.ndarray
+    log_prior: np.ndarray
+    log_likelihood: np.ndarray
+    log_proposal: np.ndarray
+
+    def log_weights(self, prior_power: float = 1.0) -> np.ndarray:
+        logs = prior_power * self.log_prior + self.log_likelihood - self.log_proposal
+        return np.where(np.isfinite(logs), logs, -np.inf)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def tempered(log_weights: np.ndarray, least: float) -> tuple[np.ndarray, bool]:
+    """Weights that sum to 1, raised to a power until `least` points count; and whether it was 1."""
+    logs = log_weights - log_weights.max()
+    weights = np.exp(logs)
+    whole = effective_size(weights) >= least
+    if not whole:
+        finite = np.sort(logs[np.isfinite(logs)])
+        least = min(least, len(finite) / 2)
+        # At this power the best `least` points all weigh at least 1/e, so it is low enough.
+        low, high = -np.log(max(-finite[-int(np.ceil(least))], 1.0)) - 1, 0.0
+        high = min(high, low + 5)
+        for _ in range(5):
+            middle = (low + high) / 2
+            enough = effective_size(np.exp(logs * np.exp(middle))) >= least
+            low, high = (middle, high) if enough else (low, middle)
+        weights = np.exp(logs * np.exp(low))
+    return weights / weights.sum(), whole
+
+
+def overdispersed(centre: np.ndarray, spread: np.ndarray) -> Mixture:
+    """A first proposal around the prior. Where that is flat, it spans many magnitudes."""
+    flat = ~np.isfinite(spread)
+    if not flat.any():
+        scales = [spread, 3 * spread]
+    else:
+        scales = [np.where(flat, scale, 2 * spread) for scale in (1.0, 8.0)]
+    return Mixture.of(*((1, Mixture.single(centre, np.diag(s**2), 3)) for s in scales))
+
+
+class Adaptation:
+    """Call `settle`, then `sample`; if that sample disappoints, `learn` from it and settle again."""
+
+    def __init__(self, log_density: LogDensity, start: Mixture, rng: np.random.Generator) -> None:
+        self.log_density, self.rng = log_density, rng
+        self.size = start.centres.shape[1]
+        self.batch = 250 * max(self.size + 1, 3)
+        self.body = start
+        self.scout = Mixture.single(*start.overall(), FREEDOM)
+        self.rounds = 0
+        self._good: list[tuple[np.ndarray, np.ndarray]] = []
+        self._scouted = False
+
+    def proposal(self, caution: float) -> Mixture:
+        """`caution` is the share of each of the two parts that look beyond the known posterior."""
+        centre, scatter = self.body.overall()
+        wide = Mixture.single(centre, 4 * scatter, 2)
+        return Mixture.of((1 - 2 * caution, self.body), (caution, wide), (caution, self.scout))
+
+    @ops.quietly
+    def sample(self, count: int, caution: float) -> Sample:
+        proposal = self.proposal(caution)
+        points = proposal.draw(self.rng, count)
+        return Sample(points, *self.log_density(points.T), proposal.log_density(points))
+
+    def settle(self, good_rounds: int = 2) -> bool:
+        """Adapt until this many rounds in a row needed no tempering; False if that never happens."""
+        for _ in range(MAX_ROUNDS):
+            self.learn(self.sample(self.batch, 0.15))
+            # Under an improper prior the scout may have nothing to settle on.
+            if len(self._good) >= good_rounds and (self._scouted or len(self._good) > 12):
+                return True
+        return False
+
+    @ops.quietly
+    def learn(self, sample: Sample) -> None:
+        self.rounds += 1
+        logs, count = sample.log_weights(), sample.points.shape[1]
+        if np.isfinite(logs).sum() < 2:
+            centre, scatter = self.body.overall()
+            # Nothing valid was hit: look both much nearer and much further.
+            factors = (10.0 ** (sign * min(self.rounds, 20)) for sign in (-1, 1))
+            start = self.scout.scatters[0]
+            self.body = Mixture.of(*((1, Mixture.single(centre, start * f, 3)) for f in factors))
+            return
+        weights, self._scouted = tempered(sample.log_weights(SCOUT_PRIOR_POWER), 0.04 * self.batch)
+        self.scout = _moments(sample.points, weights, self.scout)
+
+        weights, whole = tempered(logs, 0.1 * self.batch)
+        if whole:
+            truncated = np.minimum(weights, count**-0.5)
+            self._good.append((sample.points, truncated * effective_size(weights)))
+            points, pooled = (
+                np.concatenate(x, axis=-1) for x in zip(*self._good[-3:], strict=True)
+            )
+        else:
+            self._good.clear()
+            points, pooled = sample.points, weights
+        matters = pooled > pooled.max() * 1e-4
+        points, pooled = points[:, matters], pooled[matters] / pooled[matters].sum()
+        self.body = self._renewed(sample.points, weights, points, pooled).refitted(
+            points, pooled, 3
+        )
+
+    def _renewed(
+        self, latest: np.ndarray, weights: np.ndarray, points: np.ndarray, pooled: np.ndarray
+    ) -> Mixture:
+        """The components to start EM from: those that earn their place, and some new ones."""
+        wanted = int(
+            np.clip(effective_size(pooled) / (3 * self.size * (self.size + 1)), 1, COMPONENTS)
+        )
+        whole = _moments(points, pooled, self.body)
+        if wanted == 1:
+            return whole
+        kept = np.argsort(-self.body.shares)[: wanted - (weights.max() > 0.02)]
+        kept = kept[self.body.shares[kept] > 0.002] if self.rounds > 1 else kept[:0]
+        # The heaviest point is the one that the proposal covers worst.
+        seeds = [weights.argmax(), *self.rng.choice(len(weights), COMPONENTS, p=weights)]
+        born = [
+            (1 / wanted, Mixture.single(latest[:, seed], whole.scatters[0] / 2, FREEDOM))
+            for seed in seeds[: wanted - len(kept)]
+        ]
+        return Mixture.of(
+            *([(len(kept) / wanted, self.body.keeping(kept))] if len(kept) else []), *born
+        )
+
+
+def _moments(points: np.ndarray, weights: np.ndarray, before: Mixture) -> Mixture:
+    centre = points @ weights
+    offsets = points - centre[:, None]
+    scatter = (offsets * weights) @ offsets.T
+    # The trace of the earlier shape keeps the scatter of a very few points from being singular.
+    floor = 1e-6 * np.diagonal(before.scatters, axis1=1, axis2=2).min(axis=0)
+    scatter += np.diag(floor * (np.count_nonzero(weights > 1e-6) <= 3 * len(centre)))
+    return Mixture.single(centre, scatter, FREEDOM)

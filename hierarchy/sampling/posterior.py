@@ -1,0 +1,76 @@
+"""The posterior of γ with θ integrated out, and its sampler."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy.families import Integrator
+from hierarchy.sampling import propriety
+from hierarchy.sampling.adaptation import Adaptation, Sample, effective_size, overdispersed
+from hierarchy.sampling.chain import log_mean, metropolis, pareto_k
+from hierarchy.sampling.space import Space
+
+WARMUP = 25
+MAX_THINNING = 16
+
+
+@dataclass(frozen=True)
+class Run:
+    points: np.ndarray
+    """(chains × draws, dimensions)"""
+    log_density: np.ndarray
+    pareto_k: float
+    log_evidence: float
+    log_evidence_error: float
+
+
+class Posterior:
+    """π(γ | x) ∝ π(γ) ∏_k m(x_k | γ), on one of the independent spaces of γ."""
+
+    def __init__(self, space: Space, integrator: Integrator, rng: np.random.Generator) -> None:
+        self.space, self.integrator, self.rng = space, integrator, rng
+        self.adaptation = Adaptation(self.log_parts, overdispersed(*space.guess()), rng)
+        self._last: Sample | None = None
+
+    def log_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log prior and the log likelihood of points (draws, dimensions)."""
+        gamma, log_prior = self.space.constrain(points)
+        return log_prior, self.integrator.total(gamma, self.space.group)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return np.add(*self.log_parts(points))
+
+    def check_proper(self) -> None:
+        """Under an improper prior, refuse a posterior that is seen to be improper."""
+        if not self.space.model.proper:
+            # The probe needs a start near the data, and a search that no plateau can carry off.
+            def tethered(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                log_prior, log_likelihood = self.log_parts(points)
+                beyond = np.maximum(np.abs(points) / self.space.reach - 1, 0)
+                return log_prior - 1e4 * (beyond**2).sum(axis=1), log_likelihood
+
+            search = Adaptation(tethered, self.adaptation.body, self.rng.spawn(1)[0])
+            search.settle(1)
+            centre = search.body.centres[search.body.shares.argmax()]
+            propriety.probe(self.space, self.log_density, centre)
+
+    def sample(self, chains: int, draws: int) -> Run | None:
+        """Adapts, then runs the chains. Each further call adapts further and thins more.
+
+        Returns None if the proposal never came near the posterior.
+        """
+        thinning = 2
+        if self._last is not None:
+            weights = np.exp(self._last.log_weights() - self._last.log_weights().max())
+            earlier = (len(weights) // chains - WARMUP) // draws
+            thinning = max(2 * earlier, int(2 * len(weights) / effective_size(weights)))
+            self.adaptation.learn(self._last)
+            self.adaptation.batch *= 2
+        if not self.adaptation.settle():
+            return None
+        thinning = min(thinning, MAX_THINNING)
+        sample = self._last = self.adaptation.sample(chains * (draws * thinning + WARMUP), 0.05)
+        logs = sample.log_weights()
+        held = metropolis(logs, self.rng, chains, WARMUP)[:, ::thinning].ravel()
+        density = sample.log_prior[held] + sample.log_likelihood[held]
+        return Run(sample.points.T[held], density, pareto_k(logs), *log_mean(logs))

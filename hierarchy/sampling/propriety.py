@@ -1,0 +1,80 @@
+"""Looks for the directions in which an improper prior leaves the posterior improper.
+
+A sampler's diagnostics cannot see this: the chains mix well within the bump near the data.
+"""
+
+from collections.abc import Callable
+from itertools import combinations, product
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.errors import ModelError
+from hierarchy.sampling.space import Space
+
+NOT_PROVED = (
+    "The prior is improper. Nothing was found to make the posterior improper too, but its "
+    "propriety is not proved."
+)
+
+_NEAR, _FAR = 70.0, 100.0
+_LEAST_FALL = 0.3
+
+
+def _directions(size: int) -> np.ndarray:
+    """The axes, and the diagonals of up to four of them at a time."""
+    most = 4 if size <= 6 else 2 if size <= 40 else 1
+    rays = []
+    for count in range(1, min(size, most) + 1):
+        for axes, signs in product(
+            combinations(range(size), count), product((1, -1), repeat=count)
+        ):
+            rays.append(np.zeros(size))
+            rays[-1][list(axes)] = signs
+    return np.array(rays)
+
+
+@ops.quietly
+def probe(
+    space: Space, log_density: Callable[[np.ndarray], np.ndarray], centre: np.ndarray
+) -> None:
+    """Raise ModelError unless the density falls, far along every axis and diagonal."""
+    model = space.model
+    tilted = model.unknowns(model.potentials)
+    improper, linear = np.zeros(space.size, bool), space.linear
+    names = np.empty(space.size, object)
+    for part in space.parts:
+        entry = part.entry
+        names[part.columns] = entry.name
+        improper[part.columns] = entry.name in tilted or not entry.distribution.proper
+    rays = _directions(space.size)
+    rays = rays[(rays[:, improper] != 0).any(axis=1)]
+    if not len(rays):
+        return
+    centre = np.clip(centre, -space.reach, space.reach)
+
+    def along(distance: float) -> np.ndarray:
+        # A location goes out exponentially, as a scale does, and so gains the same volume.
+        points = centre + rays * np.where(linear, np.exp(distance), distance)
+        return log_density(points) + distance * np.abs(rays[:, linear]).sum(axis=1)
+
+    near, far = along(_NEAR), along(_FAR)
+    # Past 1e9, rounding hides a fall; but no posterior has mass where its density is that low.
+    level = (far > near - _LEAST_FALL) & (far > log_density(centre[None])[0] - 1e9)
+    if level.any():
+        ray = rays[np.argmax(level)]
+        moves = dict.fromkeys(
+            f"{name} {'grows' if sign > 0 else 'falls'}"
+            for name, sign in zip(names, ray, strict=True)
+            if sign
+        )
+        where = (
+            ""
+            if space.group is None
+            else f' in the group "{space.design.groups.labels[space.group]}"'
+        )
+        raise ModelError(
+            f"The posterior is improper{where}: its density does not fall off as "
+            f"{' and '.join(moves)} without limit. No estimate from it means anything. "
+            "Use proper priors, such as hy.HalfNormal or hy.Exponential on the data's scale."
+        )
