@@ -10,6 +10,7 @@ from hierarchy.errors import DataError, InferenceWarning, ModelError
 from hierarchy.fitting import fit
 from hierarchy.methods.collapsed import Collapsed
 from hierarchy.methods.exact import Exact
+from hierarchy.methods.nuts import Nuts
 from hierarchy.results.fit import Fit
 
 Bernoulli = common("Bernoulli")

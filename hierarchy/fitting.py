@@ -15,9 +15,12 @@ from hierarchy.errors import ModelError, choices
 from hierarchy.methods.collapsed import Collapsed, NotAdapted
 from hierarchy.methods.exact import Exact
 from hierarchy.methods.method import Job, Method
+from hierarchy.methods.nuts import Nuts
+from hierarchy.results.diagnostics import MIN_ESS
 from hierarchy.results.fit import Fit
+from hierarchy.results.tree import MAX_VALUES
 
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (Exact, Collapsed)}
+METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (Exact, Collapsed, Nuts)}
 
 type Seed = int | np.random.Generator | None
 
@@ -102,7 +105,22 @@ def fit_design(
     )
     job.check_size(individuals=False)
     chosen = _automatic(job) if method == "auto" else _requested(method, job)
-    return chosen.run(job)
+    return _collapsed_or_nuts(job, chosen) if isinstance(chosen, Collapsed) else chosen.run(job)
+
+
+def _collapsed_or_nuts(job: Job, collapsed: Collapsed) -> Fit:
+    try:
+        first = collapsed.run(job)
+    except NotAdapted:
+        first = None
+    if first and (first.diagnostics.ok or job.chains * job.draws < 2 * MIN_ESS):
+        return first
+    if first and job.size(individuals=True) > MAX_VALUES:
+        return first
+    second = Nuts().run(job)
+    note = "The collapsed sampler failed its checks and handed over to NUTS."
+    second = replace(second, diagnostics=second.diagnostics.noting(note))
+    return second if second.diagnostics.ok or not first else first
 
 
 def _requested(method: str | Method, job: Job) -> Method:
@@ -118,4 +136,19 @@ def _requested(method: str | Method, job: Job) -> Method:
 
 
 def _automatic(job: Job) -> Method:
-    return Collapsed() if job.model.gamma else Exact()
+    if not Exact().obstacle(job):
+        return Exact()
+    if not Collapsed().obstacle(job) and _collapsed_is_quicker(job):
+        return Collapsed()
+    return METHODS["gibbs"]() if Nuts().obstacle(job) else Nuts()
+
+
+def _collapsed_is_quicker(job: Job) -> bool:
+    """By rough costs in seconds. They involve no clock, so that a seed fixes the choice."""
+    assert job.integrator
+    dimensions = job.spaces[0].size
+    if job.integrator.closed_form and (job.model.theta or dimensions <= 4) and dimensions <= 12:
+        return True
+    collapsed = 2e-4 * job.integrator.cost() * max(dimensions / 2, 1) ** 2
+    nuts = 5 + 5e-4 * min(len(job.design), 10 * len(job.design.individuals))
+    return dimensions <= 12 and (collapsed < nuts or job.size(individuals=True) > MAX_VALUES)

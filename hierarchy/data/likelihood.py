@@ -27,6 +27,7 @@ class Likelihood:
         ]
         self.blocks = [merged(b) if isinstance(b, Rows) else b for b in self._whole]
         self.width = sum(len(block.site) for block in self.blocks)
+        self.rows = sum(block.x.size for block in self.blocks)
 
     @cached_property
     def constants(self) -> np.ndarray:

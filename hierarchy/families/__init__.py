@@ -14,6 +14,7 @@ from hierarchy.families.integrator import Integrator
 from hierarchy.families.normal import NormalFamily
 from hierarchy.families.normal_inverse_gamma import NormalInverseGammaFamily
 from hierarchy.families.pooled import Pooled
+from hierarchy.families.quadrature import Quadrature
 
 CONJUGATE: tuple[type[Family], ...] = (
     BetaFamily,
@@ -42,6 +43,8 @@ def integrator(model: Model, design: Design) -> Integrator | None:
         return Conjugate(family)
     if not model.theta:
         return Pooled(model, design)
+    if Quadrature.applies(model) and not _tilted(model):
+        return Quadrature(model, design)
     return None
 
 

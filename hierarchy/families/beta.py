@@ -56,5 +56,9 @@ class BetaFamily(Family):
         law = Beta(alpha=p["alpha"] + s["successes"], beta=p["beta"] + s["failures"])
         return {self.theta.name: law}
 
+    def prior_weights(self, p: Parameters, s: Statistics) -> dict[str, np.ndarray]:
+        total = p["alpha"] + p["beta"]
+        return {self.theta.name: total / (total + s["successes"] + s["failures"])}
+
     def unpooled(self, s: Statistics) -> dict[str, np.ndarray]:
         return {self.theta.name: s["successes"] / (s["successes"] + s["failures"])}

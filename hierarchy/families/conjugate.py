@@ -141,6 +141,10 @@ class Conjugate(Integrator):
     def unpooled(self) -> dict[str, np.ndarray]:
         return self.family.unpooled(self.family.statistics)
 
+    def prior_weights(self, gamma: Values, individuals: np.ndarray) -> dict[str, np.ndarray]:
+        p = self._parameters(gamma, self._everyone.subset(individuals))
+        return self.family.prior_weights(p, self._statistics(individuals))
+
     def cost(self) -> float:
         return sum(len(summand.weights) for summand in self._sum(None).summands)
 

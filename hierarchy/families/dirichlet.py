@@ -56,5 +56,9 @@ class DirichletFamily(Family):
     def conditional(self, p: Parameters, s: Statistics) -> dict[str, Law]:
         return {self.theta.name: Dirichlet(a=p["a"] + s["counts"])}
 
+    def prior_weights(self, p: Parameters, s: Statistics) -> dict[str, np.ndarray]:
+        total = p["a"].sum(axis=-1, keepdims=True)
+        return {self.theta.name: total / (total + s["counts"].sum(axis=-1, keepdims=True))}
+
     def unpooled(self, s: Statistics) -> dict[str, np.ndarray]:
         return {self.theta.name: s["counts"] / s["counts"].sum(axis=1, keepdims=True)}

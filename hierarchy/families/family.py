@@ -89,6 +89,10 @@ class Family(ABC):
     def unpooled(self, s: Statistics) -> dict[str, np.ndarray]:
         """Each individual's maximum-likelihood estimate."""
 
+    def prior_weights(self, p: Parameters, s: Statistics) -> dict[str, np.ndarray]:
+        """The weight of the population's mean in the conditional mean, where that is linear."""
+        return {}
+
     @cached_property
     def statistics(self) -> Statistics:
         with np.errstate(all="ignore"):

@@ -56,5 +56,8 @@ class GammaFamily(Family):
     def conditional(self, p: Parameters, s: Statistics) -> dict[str, Law]:
         return {self.theta.name: Gamma(alpha=p["alpha"] + s["events"], beta=p["beta"] + s["time"])}
 
+    def prior_weights(self, p: Parameters, s: Statistics) -> dict[str, np.ndarray]:
+        return {self.theta.name: p["beta"] / (p["beta"] + s["time"])}
+
     def unpooled(self, s: Statistics) -> dict[str, np.ndarray]:
         return {self.theta.name: s["events"] / s["time"]}

@@ -55,6 +55,10 @@ class Integrator(ABC):
         """Each individual's estimate from its own rows alone; NaN where there is none."""
         return {}
 
+    def prior_weights(self, gamma: Values, individuals: np.ndarray) -> dict[str, np.ndarray]:
+        """B in E[θ | γ, x] = B E[θ | γ] + (1 − B) × unpooled, for the unknowns where that holds."""
+        return {}
+
     @abstractmethod
     def cost(self) -> float:
         """About how many density evaluations one draw of γ takes."""

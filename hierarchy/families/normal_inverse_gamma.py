@@ -102,6 +102,9 @@ class NormalInverseGammaFamily(Family):
             self.theta.name: Normal(mu=mu, tau=kappa * precision).draw(rng, shape),
         }
 
+    def prior_weights(self, p: Parameters, s: Statistics) -> dict[str, np.ndarray]:
+        return {self.theta.name: p["kappa"] / (p["kappa"] + s["weight"])}
+
     def unpooled(self, s: Statistics) -> dict[str, np.ndarray]:
         variance = np.where(s["count"] > 1, s["squares"] / (s["count"] - 1), np.nan)
         return {

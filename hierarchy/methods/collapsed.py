@@ -7,11 +7,10 @@ import numpy as np
 from hierarchy.methods.method import NOT_INTEGRABLE, Job, Method
 from hierarchy.results.diagnostics import MAX_PARETO_K, MIN_ESS, Diagnostics, judge
 from hierarchy.results.fit import Fit
-from hierarchy.sampling.posterior import Posterior, Run
+from hierarchy.sampling.posterior import MAX_DIMENSIONS, Posterior, Run
 from hierarchy.sampling.propriety import NOT_PROVED
-from hierarchy.sampling.space import Space, independent_spaces, joined
+from hierarchy.sampling.space import Space, joined
 
-MAX_DIMENSIONS = 24
 ATTEMPTS = 4
 
 
@@ -30,7 +29,7 @@ class Collapsed(Method):
             return 'γ is known, so there is nothing to sample. Use "exact"'
         if not job.integrator:
             return NOT_INTEGRABLE
-        space = independent_spaces(job.model, job.design)[0]
+        space = job.spaces[0]
         if not space.continuous:
             return "it needs unknowns above the individuals that are continuous"
         if space.size > MAX_DIMENSIONS:
@@ -39,14 +38,12 @@ class Collapsed(Method):
 
     def run(self, job: Job) -> Fit:
         assert job.integrator
-        job.check_size(individuals=False)
-        spaces = independent_spaces(job.model, job.design)
+        job.check_proper()
+        spaces = job.spaces
         generators = job.rng().spawn(len(spaces))
         posteriors = [
             Posterior(s, job.integrator, g) for s, g in zip(spaces, generators, strict=True)
         ]
-        for posterior in posteriors:
-            posterior.check_proper()
         runs, verdicts = zip(*(_sample(posterior, job) for posterior in posteriors), strict=True)
         verdict = Diagnostics.worst(verdicts)
         if not job.model.proper:

@@ -15,6 +15,8 @@ from hierarchy.errors import ModelError
 from hierarchy.results.diagnostics import Diagnostics
 from hierarchy.results.fit import Fit
 from hierarchy.results.tree import MAX_VALUES, STORED_VALUES, as_tree, values_per_draw
+from hierarchy.sampling.posterior import MAX_DIMENSIONS, Posterior
+from hierarchy.sampling.space import Space, independent_spaces
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,24 @@ class Job:
                 f"The draws would hold {size:,} numbers, and the limit is {MAX_VALUES:,}. Ask for "
                 "fewer draws or chains, or use a model whose individuals can be integrated out."
             )
+
+    @cached_property
+    def spaces(self) -> list[Space]:
+        return independent_spaces(self.model, self.design)
+
+    @property
+    def probed(self) -> bool:
+        """Whether γ's own density is at hand, so that `check_proper` can look at it."""
+        if not (self.model.gamma and self.integrator):
+            return False
+        return self.spaces[0].continuous and self.spaces[0].size <= MAX_DIMENSIONS
+
+    def check_proper(self) -> None:
+        """Under an improper prior, refuse a posterior of γ that is seen to be improper."""
+        if not self.model.proper and self.probed:
+            assert self.integrator
+            for space in self.spaces:
+                Posterior(space, self.integrator, self.rng()).check_proper()
 
     def with_individuals(
         self, gamma: Mapping[str, np.ndarray], diagnostics: Diagnostics

@@ -15,6 +15,8 @@ from hierarchy.data.design import Design
 from hierarchy.description.model import Model
 from hierarchy.errors import ModelError
 from hierarchy.results.diagnostics import Diagnostics
+from hierarchy.results.estimate import summarise_estimate
+from hierarchy.results.individuals import individuals_table
 from hierarchy.results.summary import summarise, summary_draws
 from hierarchy.results.tree import from_tree
 
@@ -46,8 +48,19 @@ class Fit:
         `unstable_mean` is true, heavy tails make the mean unreliable: report the median.
         """
         self.diagnostics.warn()
+        if self.method == "empirical":
+            return summarise_estimate(self, self._summary_draws, prob)
         chains = self.settings["chains"] if self.method in SAMPLERS and self.model.gamma else None
         return summarise(self._summary_draws, chains, prob)
+
+    def individuals(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each individual and parameter.
+
+        `n` counts the individual's rows. `lower` and `upper` bound an equal-tailed interval of
+        probability `prob`. `unpooled` is the estimate from the individual's own rows alone.
+        """
+        self.diagnostics.warn()
+        return individuals_table(self, prob)
 
     @cached_property
     def _summary_draws(self) -> pd.DataFrame:

@@ -161,6 +161,14 @@ class Quantity:
 
         return uses(self.node)
 
+    @property
+    def spans_units(self) -> bool:
+        """Whether it holds a population quantity, or picks a group or other unit by its label."""
+        return any(
+            isinstance(node, Population) or (isinstance(node, Index) and self._layout.unit_keys(node))
+            for node in self.node.walk()
+        )
+
     @ops.quietly
     def evaluate(self, values: Values, unit: int | None = None) -> np.ndarray:
         """Its value for each draw: (draws, units, *event), or (draws, *event) at one unit."""

@@ -10,6 +10,7 @@ from hierarchy.sampling.adaptation import Adaptation, Sample, effective_size, ov
 from hierarchy.sampling.chain import log_mean, metropolis, pareto_k
 from hierarchy.sampling.space import Space
 
+MAX_DIMENSIONS = 24
 WARMUP = 25
 MAX_THINNING = 16
 

@@ -1,0 +1,112 @@
+"""Q(θ | γ) P(x_k | θ, γ) as a function of θ's free coordinate u."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hierarchy.data.design import Design
+from hierarchy.data.likelihood import Likelihood
+from hierarchy.data.merging import Rows
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.description.model import Model
+from hierarchy.laws import Law
+from hierarchy.laws.values import Value, as_value
+
+
+class Problem:
+    """The parts of a model and design that every integrand shares."""
+
+    def __init__(self, model: Model, design: Design) -> None:
+        self.model, self.design = model, design
+        (self.theta,) = model.theta
+        self.likelihood = Likelihood(model, design)
+        self.everyone = Site.of(design, INDIVIDUAL)
+        self.blocks = [block for block in self.likelihood.blocks if isinstance(block, Rows)]
+        self.counts = [np.bincount(b.individuals, minlength=len(self.everyone)) for b in self.blocks]
+        self.starts = [np.cumsum(count) - count for count in self.counts]
+        self.rows = sum(self.counts)
+
+    def laid_out(self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site) -> Values:
+        """γ along a site, where each place has a draw of its own."""
+        local = {}
+        for name in names & gamma.keys():
+            entry = self.model.entries[name]
+            value = as_value(gamma[name], entry.ndim)
+            units = 0 if value.raw.shape[1] == 1 else site.units(entry.level)
+            local[name] = type(value)(value.raw[draws, units], entry.ndim)
+        return local
+
+    @cached_property
+    def prior_unknowns(self) -> frozenset[str]:
+        return self.model.unknowns(self.theta.nodes)
+
+    @cached_property
+    def outcome_unknowns(self) -> frozenset[str]:
+        nodes = [node for entry in self.model.outcomes for node in entry.nodes]
+        return self.model.unknowns(nodes) - {self.theta.name}
+
+
+class Integrand:
+    """One integrand for each pair of a draw and an individual. u has the axes (..., pairs)."""
+
+    def __init__(
+        self, problem: Problem, gamma: Values, draws: np.ndarray, individuals: np.ndarray
+    ) -> None:
+        self.problem, self.gamma, self.draws, self.individuals = problem, gamma, draws, individuals
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def subset(self, pairs: np.ndarray | slice) -> "Integrand":
+        return Integrand(self.problem, self.gamma, self.draws[pairs], self.individuals[pairs])
+
+    @cached_property
+    def prior(self) -> Law:
+        problem = self.problem
+        site = problem.everyone.subset(self.individuals)
+        local = problem.laid_out(self.gamma, problem.prior_unknowns, self.draws, site)
+        return Scope(problem.model, site, {}, local).law(problem.theta)
+
+    @cached_property
+    def _blocks(self) -> Sequence[tuple[Rows, Values, np.ndarray, np.ndarray]]:
+        problem, blocks = self.problem, []
+        for block, counts, starts in zip(problem.blocks, problem.counts, problem.starts, strict=True):
+            count = counts[self.individuals]
+            pair = np.repeat(np.arange(len(self)), count)
+            shift = starts[self.individuals] - (np.cumsum(count) - count)
+            rows = block.subset(np.arange(len(pair)) + shift[pair])
+            local = problem.laid_out(self.gamma, problem.outcome_unknowns, self.draws[pair], rows.site)
+            blocks.append((rows, local, pair, count))
+        return blocks
+
+    def guess(self) -> tuple[np.ndarray, np.ndarray]:
+        """Q's rough centre and spread."""
+        centre, spread = self.prior.guess() or (0.0, 1.0)
+        return centre + np.zeros(len(self)), spread + np.zeros(len(self))
+
+    def value(self, u: np.ndarray) -> Value:
+        return self.prior.support.constrain(u)[0]
+
+    def log_prior(self, u: np.ndarray) -> np.ndarray:
+        x, jacobian = self.prior.support.constrain(u)
+        return self.prior.guarded(self.prior.kernel(x)) + jacobian
+
+    def log_likelihood(self, u: np.ndarray) -> np.ndarray:
+        """Less the likelihood's constants."""
+        x, total = self.value(u), np.zeros((*u.shape[:-1], len(self)))
+        for rows, local, pair, count in self._blocks:
+            name = self.problem.theta.name
+            if np.all(count == 1):
+                total += rows.log_density({}, local | {name: x})
+            elif len(pair):
+                here = x if x.raw.shape[-1] == 1 else type(x)(x.raw[..., pair])
+                each = rows.log_density({}, local | {name: here})
+                each = np.broadcast_to(each, (*u.shape[:-1], len(pair)))
+                starts = (np.cumsum(count) - count)[count > 0]
+                total[..., count > 0] += np.add.reduceat(each, starts, axis=-1)
+        return np.fmax(total, -np.inf)
+
+    def log_density(self, u: np.ndarray) -> np.ndarray:
+        return np.fmax(self.log_prior(u) + self.log_likelihood(u), -np.inf)

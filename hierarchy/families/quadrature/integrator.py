@@ -1,0 +1,241 @@
+"""The `Integrator` for a scalar θ that is not conjugate."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from functools import cached_property
+
+import numpy as np
+
+from hierarchy import ops, parallel
+from hierarchy.data.design import Design, distinct
+from hierarchy.data.merging import inputs, placeholders
+from hierarchy.data.scope import Values
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Call, Name, Node, Number
+from hierarchy.families.integrator import Integrator
+from hierarchy.families.quadrature import adaptive
+from hierarchy.families.quadrature.adaptive import Table
+from hierarchy.families.quadrature.grid import Grid
+from hierarchy.families.quadrature.integrand import Integrand, Problem
+from hierarchy.families.quadrature.peaks import Peaks
+from hierarchy.families.quadrature.tabulated import Tabulated
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.supports import Positive
+
+_MONOTONE = {
+    "+", "-", "*", "/", "negative", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf",
+    "invlogit", "logit", "invprobit", "probit", "softplus", "tanh", "softmax",
+}  # fmt: skip
+_BOUNDS = ("lower", "upper", "m", "n")
+_PAIRS_AT_ONCE = 4096
+_FEW_ROWS = 8
+_ADAPTIVE_COST = 60
+
+
+def _mentions(model: Model, node: Node) -> int:
+    """How often θ occurs. Where it could give the likelihood a jump or a twin peak, that is 2."""
+    (theta,) = model.theta
+    if theta.name not in model.unknowns([node]):
+        return 0
+    node = model.resolved(node)
+    if isinstance(node, Name):
+        return 1
+    counts = [_mentions(model, child) for child in node.children()]
+    match node:
+        case Call("where") if not counts[0]:
+            return max(counts)
+        case Call("**", (base, power)):
+            law = TABLE.get(theta.distribution.name)
+            signed = model.resolved(base) != Name(theta.name) or not isinstance(law and law.support, Positive)
+            return 2 if counts[0] and (signed or not isinstance(power, Number)) else sum(counts)
+        case Call(function) if function not in _MONOTONE:
+            return 2
+    return sum(counts)
+
+
+class Quadrature(Integrator):
+    closed_form = False
+
+    @staticmethod
+    def applies(model: Model) -> bool:
+        if len(model.theta) != 1 or model.theta[0].ndim:
+            return False
+        prior = model.theta[0].distribution
+        if not prior.compile_free or not prior.proper or prior.name == "Mixture":
+            return False
+        if any(part.name in TABLE and TABLE[part.name].support.discrete for part in prior.within()):
+            return False
+        dists = [entry.distribution for entry in model.outcomes]
+        arguments = (a for dist in dists for part in dist.within() for a in part.arguments)
+        return all(dist.compile_free for dist in dists) and all(
+            _mentions(model, node) <= (key not in _BOUNDS) for key, node in arguments
+        )
+
+    def __init__(self, model: Model, design: Design) -> None:
+        self.model, self.design = model, design
+        self.problem = Problem(model, design)
+        self._name = self.problem.theta.name
+        bounds = [n for d in self.problem.theta.distribution.within() for k, n in d.arguments if k in _BOUNDS]
+        self._steady = not self.problem.outcome_unknowns and not model.unknowns(bounds)
+        """Whether the likelihood, as a function of θ's free coordinate, is free of γ."""
+        self._distinct: dict[int | None, tuple[np.ndarray, np.ndarray, float]] = {}
+
+    @cached_property
+    def _contexts(self) -> np.ndarray:
+        keys = inputs(self.model, self.problem.everyone, self.problem.theta.nodes)
+        return distinct(keys, len(self.problem.everyone))[0]
+
+    @cached_property
+    def _profiles(self) -> tuple[np.ndarray, np.ndarray]:
+        problem, keys = self.problem, [self._contexts]
+        if problem.rows.max() > _FEW_ROWS:
+            return self.members(None), self.members(None)
+        for block, starts in zip(problem.blocks, problem.starts, strict=True):
+            columns = inputs(self.model, block.site, block.entry.nodes, skip=[self._name])
+            weights = [] if block.weights is None else [block.weights]
+            kinds = np.full((len(starts), _FEW_ROWS), -1)
+            place = np.arange(len(block.x)) - starts[block.individuals]
+            kinds[block.individuals, place] = distinct([*columns, block.x, *weights], len(place))[0]
+            keys.append(kinds[:, : place.max(initial=0) + 1])
+        return distinct(keys, len(problem.everyone))
+
+    def profiles(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._profiles
+
+    @cached_property
+    @ops.quietly
+    def _peaks(self) -> Peaks:
+        """Each individual's likelihood peak, where that is free of γ."""
+        profile, first = self._profiles
+        return adaptive.likelihood_peaks(self._without_gamma(first))[profile]
+
+    def _without_gamma(self, individuals: np.ndarray) -> Integrand:
+        stand_ins = {name: x[None] for name, x in placeholders(self.model, self.design).items()}
+        return Integrand(self.problem, stand_ins, 0 * individuals, individuals)
+
+    def _adaptively[R](
+        self, job: Callable[[Integrand, Table, np.ndarray], R], integrand: Integrand
+    ) -> Iterator[tuple[np.ndarray, R]]:
+        """`job` on tables that cover these pairs, with the positions of each table's pairs."""
+
+        def run(part: slice) -> list[tuple[np.ndarray, R]]:
+            some = integrand.subset(part)
+            peaks = self._peaks[some.individuals] if self._steady else adaptive.likelihood_peaks(some)
+            tables = adaptive.integrate(some, peaks)
+            return [(at + part.start, job(some.subset(at), t, at + part.start)) for at, t in tables if len(at)]
+
+        rows = max(int(self.problem.rows.mean()), 1)
+        parts = parallel.slices(len(integrand), rows, _PAIRS_AT_ONCE)
+        return (result for results in parallel.each(run, parts) for result in results)
+
+    def _grids(self, gamma: Values, individuals: np.ndarray) -> Iterator[tuple[np.ndarray, Grid]]:
+        """Grids for those sets of individuals that have the same Q and are worth one."""
+        context = self._contexts[individuals]
+        counts = np.bincount(context)
+        for value in np.flatnonzero(counts >= 4) if self._steady else ():
+            at = np.flatnonzero(context == value)
+            grid = Grid.covering(self.problem, gamma, individuals[at], self._peaks[individuals[at]])
+            if grid:
+                yield at, grid
+
+    def _on_grids(self, gamma: Values, individuals: np.ndarray) -> tuple[np.ndarray, list]:
+        logs = np.full((len(individuals), parallel.draw_count(gamma)), np.nan)
+        grids = list(self._grids(gamma, individuals))
+        for at, grid in grids:
+            for part in parallel.slices(logs.shape[1], max(len(grid.u), min(len(at), 1024))):
+                logs[at, part] = grid.log_marginals(part)
+        return logs, grids
+
+    def _log_marginals(self, gamma: Values, individuals: np.ndarray) -> np.ndarray:
+        """(individuals, draws), less the likelihood's constants."""
+        logs, _ = self._on_grids(gamma, individuals)
+        who, draws = np.divmod(np.flatnonzero(np.isnan(logs)), logs.shape[1])
+        rest = Integrand(self.problem, gamma, draws, individuals[who])
+        for at, values in self._adaptively(lambda _, table, __: table.log_integral, rest):
+            logs[who[at], draws[at]] = values
+        return logs
+
+    @ops.quietly
+    def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
+        if group not in self._distinct:
+            members = self.members(group)
+            _, first, counts = np.unique(self._profiles[0][members], return_index=True, return_counts=True)
+            constant = self.problem.likelihood.constants[members].sum()
+            self._distinct[group] = members[first], counts.astype(float), constant
+        individuals, counts, constant = self._distinct[group]
+        total = np.full(parallel.draw_count(gamma), constant)
+        for part in parallel.slices(len(individuals), len(total), 2**22):
+            total += np.einsum("k,ks->s", counts[part], self._log_marginals(gamma, individuals[part]))
+        return np.fmax(total, -np.inf)
+
+    @ops.quietly
+    def pointwise(self, gamma: Values, individuals: np.ndarray | None = None) -> np.ndarray:
+        chosen = self.chosen(individuals)
+        profile, first = self._profiles
+        kinds, place = np.unique(profile[chosen], return_inverse=True)
+        return self._log_marginals(gamma, first[kinds])[place].T + self.problem.likelihood.constants[chosen]
+
+    @ops.quietly
+    def conditional(self, gamma: Values, individuals: np.ndarray | None = None) -> dict[str, Law]:
+        chosen, draws = self.chosen(individuals), parallel.draw_count(gamma)
+        integrand = Integrand(self.problem, gamma, np.repeat(np.arange(draws), len(chosen)), np.tile(chosen, draws))
+        found = list(self._adaptively(lambda _, table, __: (table.rule, len(table.u)), integrand))
+        order = np.argsort(np.concatenate([at for at, _ in found]))
+        rule = adaptive.Rule(
+            *(np.concatenate([getattr(r, f.name) for _, (r, _) in found])[order] for f in fields(adaptive.Rule))
+        )
+        # One number of nodes serves all pairs: as many as the hardest needs, within a budget.
+        needed = max(2 * adaptive.FIRST_NODES - 1, *(nodes for _, (_, nodes) in found))
+        nodes = min(needed, max(2**22 // len(integrand) | 1, 2 * adaptive.FIRST_NODES - 1))
+        rows = max(int(self.problem.rows.mean()), 1)
+        tables = parallel.each(
+            lambda part: adaptive.tabulate(integrand.subset(part), rule[part], nodes),
+            parallel.slices(len(integrand), nodes * rows, 2**18),
+        )
+        parts = (np.concatenate([getattr(t, name) for t in tables], axis=-1) for name in ("u", "weights", "log_integral"))
+        return {self._name: Tabulated(integrand, Table(rule, *parts), (draws, len(chosen)))}
+
+    @ops.quietly
+    def draw(
+        self, gamma: Values, rng: np.random.Generator, count: int, individuals: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        chosen = self.chosen(individuals)
+        if parallel.draw_count(gamma) < count:
+            return {self._name: self._draw_at_one(gamma, rng, count, chosen)}
+        logs, grids = self._on_grids(gamma, chosen)
+        theta = np.full(logs.shape, np.nan)
+        for at, grid in grids:
+            theta[at] = grid.data.value(grid.draw(~np.isnan(logs[at]), rng).T).value.T
+        who, draws = np.divmod(np.flatnonzero(np.isnan(theta)), count)
+        levels = rng.random(len(who))
+
+        def invert(integrand: Integrand, table: Table, at: np.ndarray) -> np.ndarray:
+            return Tabulated(integrand, table, (len(at),)).ppf(levels[at])
+
+        for at, values in self._adaptively(invert, Integrand(self.problem, gamma, draws, chosen[who])):
+            theta[who[at], draws[at]] = values
+        return {self._name: np.ascontiguousarray(theta.T)}
+
+    def _draw_at_one(self, gamma: Values, rng: np.random.Generator, count: int, chosen: np.ndarray) -> np.ndarray:
+        theta = np.empty((count, len(chosen)))
+        for part in parallel.slices(len(chosen), count):
+            levels = rng.random((count, 1, part.stop - part.start))
+            theta[:, part] = self.conditional(gamma, chosen[part])[self._name].ppf(levels)[:, 0]
+        return theta
+
+    @ops.quietly
+    def unpooled(self) -> dict[str, np.ndarray]:
+        if not self._steady:
+            return {}
+        integrand = self._without_gamma(self.members(None))
+        u, step = self._peaks.centre, 1e-3 * self._peaks.width
+        for _ in range(5):
+            left, middle, right = integrand.log_likelihood(np.array([u - step, u, u + step]))
+            u = u + step * np.clip((right - left) / 2 / (2 * middle - left - right), -1e3, 1e3)
+        return {self._name: integrand.value(u).value}
+
+    def cost(self) -> float:
+        first = self._profiles[1]
+        on_grid = self._steady & (np.bincount(self._contexts[first]) >= 4)[self._contexts[first]]
+        each = _ADAPTIVE_COST * (1 + (not self._steady)) * self.problem.rows[first]
+        return float(np.where(on_grid, 1, each).sum())

@@ -1,0 +1,68 @@
+"""Finds the peak and width of many one-dimensional log densities at once, from their values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy.families.quadrature.integrand import Integrand
+
+_STEPS = 120
+_STENCIL = np.array([[-1.0], [0.0], [1.0]])
+
+
+@dataclass(frozen=True)
+class Peaks:
+    centre: np.ndarray
+    width: np.ndarray
+    """Like a standard deviation. Infinite where the function levels off and has no peak."""
+    height: np.ndarray
+
+    def __getitem__(self, which: np.ndarray) -> "Peaks":
+        return Peaks(self.centre[which], self.width[which], self.height[which])
+
+
+def climb(
+    function: Callable[[Integrand, np.ndarray], np.ndarray],
+    integrand: Integrand,
+    centre: np.ndarray,
+    width: np.ndarray,
+) -> Peaks:
+    """Fits parabolas through three points, until they straddle the peak about one width apart."""
+    found = Peaks(centre.copy(), np.full(len(centre), np.inf), np.full(len(centre), -np.inf))
+    active, best, height = np.arange(len(centre)), centre, found.height.copy()
+    levels = np.zeros(len(centre), int)
+    for _ in range(_STEPS):
+        left, middle, right = values = function(integrand, centre + width * _STENCIL)
+        top = values.max(axis=0)
+        overshot = top < height - 0.5
+        best = np.where(top > height, centre + width * (values.argmax(axis=0) - 1), best)
+        gained, height = top - height, np.maximum(top, height)
+        curve = np.minimum(2 * middle - left - right, 1e300)
+        step = np.nan_to_num((right - left) / 2 / curve, nan=0.0, posinf=0, neginf=0)
+        straddles = (middle >= top) & np.isfinite(middle)
+        done = ~overshot & (curve > 0.2) & (curve < 5) & (np.abs(step) < 0.6)
+        # A function that gains nothing, however far the search reaches, has levelled off.
+        levels = np.where((gained > 1e-9) | (straddles & (np.maximum(left, right) < middle - 1e-9)), 0, levels + 1)
+        level = (levels > 12) & np.isfinite(height)
+
+        resized = width * np.clip(np.nan_to_num(curve**-0.5, nan=8.0), 1 / 30, 8)
+        newton = (curve > 1e-9 * np.abs(middle)) & (curve < 1e300) & (np.abs(step) < 1e4)
+        # Far up a wall that is steeper than a parabola, Newton's steps only creep.
+        creeping = ~straddles & ((np.abs(step) < 1.5) | ~newton)
+        onward = np.where(creeping, best, centre + width * step)
+        centre = np.where(overshot, best, onward)
+        width = np.where(overshot, width / 4, np.where(creeping & ~done, 3 * width, resized))
+        lost = np.isneginf(height)
+        width = np.where(lost, np.minimum(width * 8, 1e150), width)
+
+        found.centre[active], found.height[active] = np.where(done, centre, best), height
+        found.width[active[done]] = width[done]
+        going = ~(done | level | (lost & (width >= 1e30)))
+        if not going.any():
+            break
+        if not going.all():
+            integrand = integrand.subset(going)
+            state = (active, centre, width, best, height, levels)
+            active, centre, width, best, height, levels = (x[going] for x in state)
+    return found

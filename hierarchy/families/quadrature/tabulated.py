@@ -1,0 +1,92 @@
+"""The conditional distribution of θ that a table of nodes describes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.families.quadrature.adaptive import Table
+from hierarchy.families.quadrature.integrand import Integrand
+from hierarchy.laws import Law
+from hierarchy.laws.values import Value
+from hierarchy.ops import Array
+
+
+class Tabulated(Law):
+    """Between nodes, the distribution function is the cubic that matches its values and slopes."""
+
+    def __init__(self, integrand: Integrand, table: Table, shape: tuple[int, ...]) -> None:
+        self.integrand, self.table, self.shape = integrand, table, shape
+        self.given = {}
+
+    def _shaped(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(*x.shape[:-1], *self.shape)
+
+    def _flat(self, x: Array) -> np.ndarray:
+        x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.shape))
+        return x.reshape(*x.shape[: x.ndim - len(self.shape)], -1)
+
+    @ops.quietly
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Values of θ and their weights, each with a leading axis of nodes."""
+        return self._shaped(self.integrand.value(self.table.u).value), self._shaped(self.table.weights)
+
+    def mean(self) -> Array:
+        values, weights = self.nodes()
+        return (values * weights).sum(axis=0)
+
+    def sd(self) -> Array:
+        values, weights = self.nodes()
+        return np.sqrt(((values - self.mean()) ** 2 * weights).sum(axis=0))
+
+    @ops.quietly
+    def logp(self, x: Value | Array) -> Array:
+        support = self.integrand.prior.support
+        u = support.free(self._flat(x.value if isinstance(x, Value) else x))
+        density = self.integrand.log_density(u) - support.constrain(u)[1] - self.table.log_integral
+        return self._shaped(np.fmax(density, -np.inf))
+
+    @cached_property
+    def _cumulative(self) -> np.ndarray:
+        weights = self.table.weights
+        # The trapezoid rule's running sum, with the first Euler–Maclaurin correction.
+        cumulative = np.cumsum(weights, axis=0) - weights / 2 - np.gradient(weights, axis=0) / 12
+        return np.maximum.accumulate(np.clip(cumulative, 0, 1), axis=0)
+
+    def _cubic(self, cell: np.ndarray) -> tuple[np.ndarray, ...]:
+        pairs = np.arange(len(self.integrand))
+        start, end = self._cumulative[cell, pairs], self._cumulative[cell + 1, pairs]
+        rise = end - start
+        # Slopes of at most three times the rise keep the cubic monotone.
+        first, last = (np.minimum(self.table.weights[c, pairs], 3 * rise) for c in (cell, cell + 1))
+        return start, first, 3 * rise - 2 * first - last, first + last - 2 * rise
+
+    @ops.quietly
+    def cdf(self, x: Array) -> Array:
+        table, x = self.table, self._flat(x)
+        u = self.integrand.prior.support.free(x)
+        # Outside the support there is no free coordinate.
+        u = np.where(np.isnan(u), np.where(x > self._flat(self.mean()), np.inf, -np.inf), u)
+        position = np.clip((table.rule.t(u) - table.rule.low) / table.step, 0, len(table.u) - 1)
+        cell = np.minimum(np.nan_to_num(position).astype(int), len(table.u) - 2)
+        a, b, c, d = self._cubic(cell)
+        s = position - cell
+        below = np.where(table.rule.point, u >= table.rule.centre, a + s * (b + s * (c + s * d)))
+        # A support that is bounded only above runs against its free coordinate.
+        return self._shaped(1 - below if self._reversed else below)
+
+    @cached_property
+    def _reversed(self) -> bool:
+        return getattr(self.integrand.prior.support, "lower", 0) is None
+
+    @ops.quietly
+    def ppf(self, p: Array) -> Array:
+        table, p = self.table, self._flat(1 - p if self._reversed else p)
+        cell = (self._cumulative[1:-1] < p[..., None, :]).sum(axis=-2)
+        a, b, c, d = self._cubic(cell)
+        s = np.clip(np.nan_to_num((p - a) / (b + c + d)), 0, 1)
+        for _ in range(3):
+            miss = a + s * (b + s * (c + s * d)) - p
+            s = np.clip(s - np.nan_to_num(miss / (b + s * (2 * c + 3 * s * d)), posinf=0, neginf=0), 0, 1)
+        u = table.rule.u(table.rule.low + (cell + s) * table.step)[0]
+        return self._shaped(self.integrand.value(np.where(table.rule.point, table.rule.centre, u)).value)

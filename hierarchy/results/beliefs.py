@@ -1,0 +1,239 @@
+"""What is known of one quantity in some individuals: a mixture, over weighted values of γ.
+
+Components have the axes (values of γ, individuals, *event), and results lose the first of them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import special
+
+from hierarchy.laws import Law
+from hierarchy.laws.supports import OPEN_UNIT, POSITIVE, REAL, Support
+
+_FURTHEST_SCORE = 7.5
+_FREE_RANGE = {POSITIVE: (-700.0, 700.0), OPEN_UNIT: (-700.0, 36.0), REAL: (-1e300, 1e300)}
+
+
+class Belief(ABC):
+    weights: np.ndarray
+    """Of the values of γ."""
+
+    @abstractmethod
+    def mean(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def sd(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def cdf(self, x: np.ndarray, strict: bool = False) -> np.ndarray:
+        """P(quantity ≤ x), or P(quantity < x) if `strict`. x may differ between values of γ."""
+
+    @abstractmethod
+    def quantile(self, p: float) -> np.ndarray: ...
+
+    def unbounded(self) -> np.ndarray:
+        """Where the far tails carry so much of the mean that it may not exist."""
+        return np.zeros(self.mean().shape, bool)
+
+    def average(self, x: np.ndarray) -> np.ndarray:
+        return np.einsum("m,m...->...", self.weights, x)
+
+
+class Sampled(Belief):
+    """From one draw for each draw of γ."""
+
+    def __init__(self, draws: np.ndarray) -> None:
+        self.draws, self.weights = draws, np.full(len(draws), 1 / len(draws))
+
+    def mean(self) -> np.ndarray:
+        return self.draws.mean(axis=0)
+
+    def sd(self) -> np.ndarray:
+        return self.draws.std(axis=0, ddof=min(len(self.draws) - 1, 1))
+
+    def cdf(self, x: np.ndarray, strict: bool = False) -> np.ndarray:
+        return (self.draws < x if strict else self.draws <= x).mean(axis=0)
+
+    def quantile(self, p: float) -> np.ndarray:
+        return np.quantile(self.draws, p, axis=0)
+
+
+class Mixed(Belief):
+    """From the conditional distributions themselves. `support` is a key of _FREE_RANGE."""
+
+    def __init__(
+        self, law: Law, weights: np.ndarray, shape: tuple[int, ...], support: Support
+    ) -> None:
+        self.law, self.weights, self.support = law, weights, support
+        self.shape = (len(weights), *shape)
+
+    def average(self, x: np.ndarray) -> np.ndarray:
+        return super().average(np.broadcast_to(x, self.shape))
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        means = self.law.mean()
+        mean = self.average(means)
+        sd = np.sqrt(self.average(self.law.sd() ** 2 + (means - mean) ** 2))
+        return mean, np.where(np.isinf(mean), np.inf, sd)
+
+    def mean(self) -> np.ndarray:
+        return self._moments[0]
+
+    def sd(self) -> np.ndarray:
+        return self._moments[1]
+
+    def cdf(self, x: np.ndarray, strict: bool = False) -> np.ndarray:
+        return np.clip(self.average(self.law.cdf(x + np.zeros(self.shape))), 0, 1)
+
+    def quantile(self, p: float) -> np.ndarray:
+        if len(self.weights) == 1:
+            return self.average(self.law.ppf(np.full(self.shape, p)))
+        centre = self._free(self.mean())
+        slope = np.exp(self.support.constrain(centre)[1])
+        spread = self.sd() / slope
+        if self.support is not REAL:
+            spread = np.minimum(spread, 2.0)
+        if not np.isfinite(centre + spread).all():
+            low, high = (self.average(self._free(self.law.ppf(q))) for q in (0.16, 0.84))
+            centre, spread = (low + high) / 2, (high - low) / 2
+        limits = _FREE_RANGE[self.support]
+        return self._natural(solve(lambda u: self.cdf(self._natural(u)), p, centre, spread, limits))
+
+    def _free(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(self.support.free(x), *_FREE_RANGE[self.support])
+
+    def _natural(self, u: np.ndarray) -> np.ndarray:
+        return self.support.constrain(u)[0].value
+
+    def at_scores(self, knots: int, points: int) -> np.ndarray:
+        """Each component's quantiles at `points` evenly spaced normal scores, on a first axis.
+
+        Quantiles are dear, so they are found at `knots` scores and interpolated.
+        """
+        levels = special.ndtr(scores(knots)).reshape(-1, *(1 for _ in self.shape))
+        exact = np.broadcast_to(self.law.ppf(levels), (knots, *self.shape))
+        free = self._free(exact)
+        # Measuring from the median keeps the digits of a narrow distribution far from 0.
+        middle = free[knots // 2]
+        between = middle + np.tensordot(_interpolation(knots, points), free - middle, 1)
+        # Beside a quantile that has underflowed, a spline would ring.
+        before = np.minimum(np.arange(points) * (knots - 1) // (points - 1), knots - 2)
+        return self._natural(np.clip(between, free[before], free[before + 1]))
+
+
+def scores(count: int) -> np.ndarray:
+    return np.linspace(-_FURTHEST_SCORE, _FURTHEST_SCORE, count)
+
+
+def score_weights(count: int) -> np.ndarray:
+    """The trapezoid rule, which converges geometrically for a smooth function of a normal score."""
+    weights = np.exp(-(scores(count) ** 2) / 2)
+    return weights / weights.sum()
+
+
+@cache
+def _interpolation(knots: int, points: int) -> np.ndarray:
+    from scipy.interpolate import make_interp_spline
+
+    return make_interp_spline(scores(knots), np.eye(knots), k=5)(scores(points))
+
+
+class Transformed(Belief):
+    """A function of one unknown, by quadrature over each component's normal scores."""
+
+    def __init__(
+        self, base: Mixed, function: Callable[[np.ndarray], np.ndarray], knots: int, points: int
+    ) -> None:
+        self.base, self.function, self.weights = base, function, base.weights
+        self.values = function(base.at_scores(knots, points))
+        self.masses = score_weights(points)
+
+    def _expected(self, x: np.ndarray) -> np.ndarray:
+        return self.average(np.tensordot(self.masses, x, 1))
+
+    def mean(self) -> np.ndarray:
+        return self._expected(self.values)
+
+    def sd(self) -> np.ndarray:
+        return np.sqrt(self._expected((self.values - self.mean()) ** 2))
+
+    def unbounded(self) -> np.ndarray:
+        size, far = np.abs(self.values), np.abs(scores(len(self.masses))) > _FURTHEST_SCORE - 0.5
+        tails = self.average(np.tensordot(self.masses[far], size[far], 1))
+        return ~(tails <= 1e-3 * self._expected(size) + 1e-9 * (size.max(axis=(0, 1)) <= 1))
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Between neighbouring scores: the least value, the range, the mass and its tilt."""
+        edges = scores(len(self.masses))
+        rise = np.diff(self.values, axis=0)
+        lean = ((edges[1:] ** 2 - edges[:-1] ** 2) / 4).reshape(-1, *(1 for _ in rise.shape[1:]))
+        low = np.minimum(self.values[1:], self.values[:-1])
+        return low, np.abs(rise), np.diff(special.ndtr(edges)), lean * np.sign(rise)
+
+    def cdf(self, x: np.ndarray, strict: bool = False) -> np.ndarray:
+        low, rise, mass, tilt = self._cells
+        # A flat cell that lies exactly at x gives 0 / 0.
+        share = (np.fmax if strict else np.fmin)((x - low) / rise, 0.0 if strict else 1.0)
+        share = np.clip(share, 0, 1)
+        share += tilt * share * (1 - share)
+        return np.clip(self.average(np.tensordot(mass, share, 1)), 0, 1)
+
+    def quantile(self, p: float) -> np.ndarray:
+        if (mapped := self._mapped_quantile(p)) is not None:
+            return mapped
+        limits = self.values.min(axis=(0, 1)), self.values.max(axis=(0, 1))
+        middle, step = len(self.masses) // 2, len(self.masses) // 15
+        centre = self.average(self.values[middle])
+        spread = self.average(np.abs(self.values[middle + step] - centre))
+        return solve(self.cdf, p, centre, np.where(spread > 0, spread, self.sd()), limits)
+
+    def _mapped_quantile(self, p: float) -> np.ndarray | None:
+        """A monotone function that is the same at every γ carries quantiles to quantiles."""
+        rise = np.diff(self.values, axis=0)
+        rising, falling = (rise >= 0).all(), (rise <= 0).all()
+        if not (rising or falling):
+            return None
+        at = np.broadcast_to(self.base.quantile(p if rising else 1 - p), self.base.shape)
+        mapped = self.function(at[None])[0]
+        return mapped[0] if (mapped == mapped[0]).all() else None
+
+
+def solve(
+    cdf: Callable[[np.ndarray], np.ndarray],
+    p: float,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    limits: tuple,
+) -> np.ndarray:
+    """The x with cdf(x) = p, by a bracketed secant on the probit scale, where it is near linear.
+
+    It takes two or three evaluations from a rough centre and spread. SciPy's elementwise solvers
+    need a bracket first and about four times as many.
+    """
+    target = special.ndtri(p)
+    x = np.clip(centre + target * spread, *limits)
+    low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
+    scale, before, missed_before = spread, x, np.full(x.shape, np.nan)
+    answer, done = x, ~(spread > 0)
+    for attempt in range(120):
+        miss = special.ndtri(np.clip(cdf(x), 1e-300, 1 - 1e-16)) - target
+        low, high = np.where(miss < 0, x, low), np.where(miss < 0, high, x)
+        secant = (x - before) / (miss - missed_before)
+        known = (secant > 0) & np.isfinite(secant)
+        scale = np.where(known, np.minimum(secant, 30 * scale), scale * (4 if attempt else 1))
+        step = x - np.clip(miss, -4, 4) * scale
+        close = np.abs(miss) < np.where(known, 3e-3, 1e-4)
+        stalled = (attempt > 6) & bool(attempt % 2)
+        halve = ~close & np.isfinite(high - low) & (stalled | ~((low < step) & (step < high)))
+        step = np.clip(np.where(halve, (low + high) / 2, step), *limits)
+        answer = np.where(done, answer, np.where(np.isnan(miss), np.nan, step))
+        done |= close | (step == x) | np.isnan(miss) | (high - low < 1e-12 * spread)
+        if done.all():
+            break
+        before, missed_before, x = x, miss, np.where(done, x, step)
+    return answer

@@ -1,0 +1,203 @@
+"""E[h(θ) | x] = E_{γ | x} E_{θ | γ, x}[h(θ)], a few individuals at a time.
+
+Individuals with the same conditional are computed once. Where θ cannot be integrated out, the
+stored draws stand in.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierarchy import parallel
+from hierarchy.data.design import distinct
+from hierarchy.data.merging import inputs, placeholders
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import GROUP, INDIVIDUAL, Entry
+from hierarchy.description.functions import CALLABLE
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Call, Index, Name, Node
+from hierarchy.description.shapes import Shapes
+from hierarchy.laws.supports import OPEN_UNIT, POSITIVE, REAL, OpenUnit, Positive, Simplex, Support
+from hierarchy.results.beliefs import Belief, Mixed, Sampled, Transformed
+from hierarchy.results.thinning import thinned
+
+if TYPE_CHECKING:
+    from hierarchy.results.fit import Fit
+
+_EVERY_DRAW_PAIRS = 20_000
+"""Up to this many pairs of a draw of γ and a distinct individual, every draw is used."""
+_MOST_PAIRS = 250_000
+_AMPLE_NODES = 256
+_FEWEST_NODES = 6
+_SLICE_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some individuals, and the weighted values of γ to average them over."""
+
+    individuals: np.ndarray
+    gamma: Values
+    draws: np.ndarray
+    """Which draws of γ those are."""
+    weights: np.ndarray
+    resolution: int
+    """The number of quadrature points that each pair of them can afford."""
+
+
+def individual_site(fit: "Fit", individuals: np.ndarray) -> Site:
+    return Site(fit.design, fit.design.individuals.first[individuals])
+
+
+def joint_draws(
+    fit: "Fit", gamma: Values, individuals: np.ndarray, count: int, rng: np.random.Generator
+) -> Values:
+    """The unknowns of these individuals, for each of `count` draws of γ."""
+    if fit.integrator:
+        return fit.integrator.draw(gamma, rng, count, individuals)
+    return {entry.name: fit.values[entry.name][:, individuals] for entry in fit.model.theta}
+
+
+class IndividualQuantity:
+    """An expression over an individual's entries, or a function of several such expressions.
+
+    `gamma` replaces the fit's draws of γ, as a plug-in estimate does.
+    """
+
+    def __init__(
+        self,
+        fit: "Fit",
+        nodes: Sequence[Node],
+        function: Callable[..., np.ndarray] | None = None,
+        gamma: Values | None = None,
+    ) -> None:
+        self.fit, self.nodes, self.function = fit, nodes, function
+        self.gamma = fit.gamma if gamma is None else gamma
+        model = fit.model
+        self.shapes = [Shapes(model.entries, fit.design.coords).of(node) for node in nodes]
+        self.unknowns = [entry for entry in model.theta if entry.name in model.unknowns(nodes)]
+        self.single = self._single_unknown() if fit.integrator else None
+        self.direct = bool(
+            self.single and not function and model.resolved(nodes[0]) == Name(self.single.name)
+        )
+        self.draws = fit.settings["chains"] * fit.settings["draws"]
+
+    def _single_unknown(self) -> Entry | None:
+        """The unknown, if each element of the quantity rests on just one element of just one."""
+        if len(self.unknowns) != 1:
+            return None
+        (entry,) = self.unknowns
+        if not entry.ndim:
+            return entry
+        uses = {use for node in self.nodes for use in _uses(self.fit.model, node, entry)}
+        return entry if len(uses) == 1 and None not in uses and not self.function else None
+
+    def evaluate(self, gamma: Values, theta: Values, site: Site, lead: tuple) -> np.ndarray:
+        """Its values, with the axes (*lead, individuals, *event)."""
+        scope, values = Scope(self.fit.model, site, gamma, theta), []
+        for node, axes in zip(self.nodes, self.shapes, strict=True):
+            x = np.asarray(scope(node).value, float)
+            values.append(np.broadcast_to(x, (*lead, len(site), *x.shape[x.ndim - len(axes) :])))
+        return self.function(*values) if self.function else values[0]
+
+    def belief(self, batch: Batch) -> Belief:
+        fit, entry, chosen = self.fit, self.single, batch.individuals
+        site = individual_site(fit, chosen)
+        if not entry:
+            count = self.draws if self.unknowns else len(batch.draws)
+            rng = np.random.default_rng([fit.seed, int(chosen[0])])
+            theta = joint_draws(fit, batch.gamma, chosen, count, rng) if self.unknowns else {}
+            return Sampled(self.evaluate(batch.gamma, theta, site, (count,)))
+        assert fit.integrator
+        law = fit.integrator.conditional(batch.gamma, chosen)[entry.name]
+        shape = (len(chosen), *fit.design.event_shape(entry))
+        mixed = Mixed(law, batch.weights, shape, _free_scale(fit, entry))
+        if self.direct:
+            return mixed
+
+        def transform(theta: np.ndarray) -> np.ndarray:
+            return self.evaluate(batch.gamma, {entry.name: theta}, site, theta.shape[:2])
+
+        knots = 121 if batch.resolution > 20_000 else 31
+        return Transformed(mixed, transform, knots, batch.resolution)
+
+    def each(
+        self,
+        ask: Callable[[Belief, Batch], Sequence[np.ndarray]],
+        also: Sequence[np.ndarray] = (),
+        fine: bool = False,
+        alongside: np.ndarray | None = None,
+    ) -> list[np.ndarray]:
+        """The answers of `ask` for everyone. `also` tells apart individuals that it treats apart.
+
+        `fine` asks for quadrature that can follow a function with jumps. `alongside` is a function
+        of γ that `ask` uses, with the axes (draws, units, ...), where `also[0]` gives the units.
+        """
+        fit = self.fit
+        everyone = Site.of(fit.design, INDIVIDUAL)
+        keys = inputs(fit.model, everyone, self.nodes, skip=[e.name for e in fit.model.theta])
+        if self.unknowns:
+            own = fit.integrator.profiles()[0] if fit.integrator else np.arange(len(everyone))
+            keys = [own, *keys]
+        by_group = any(entry.level == GROUP for entry in fit.model.gamma)
+        blocks = everyone.units(GROUP) * by_group
+        codes, first = distinct([blocks, *keys, *also], len(everyone))
+        parts = np.split(first, np.flatnonzero(np.diff(blocks[first])) + 1)
+        batches: list[Batch] = []
+        for part in parts:
+            used = [] if alongside is None else [alongside[:, np.unique(also[0][part])]]
+            batches += self._batches(part, [*self._own_gamma(blocks[part[0]]), *used], fine)
+        answers = parallel.each(lambda batch: ask(self.belief(batch), batch), batches)
+        return [np.concatenate(answer)[codes] for answer in zip(*answers, strict=True)]
+
+    def _batches(
+        self, individuals: np.ndarray, relevant: list[np.ndarray], fine: bool
+    ) -> Iterator[Batch]:
+        count, draws = len(individuals), parallel.draw_count(self.gamma)
+        kept, weights, resolution = np.arange(draws), np.full(draws, 1 / draws), 0
+        if self.single and draws > 1:
+            nodes = max(min(_AMPLE_NODES, _MOST_PAIRS // count), _FEWEST_NODES)
+            if self.direct:
+                nodes = max(nodes, _EVERY_DRAW_PAIRS // count)
+            kept, weights = thinned(np.hstack([x.reshape(draws, -1) for x in relevant]), nodes)
+        gamma = parallel.some(self.gamma, kept) if len(kept) < draws else self.gamma
+        if self.single and not self.direct:
+            affordable = (20_000_000 if fine else 500_000) / (count * len(weights))
+            resolution = 120 * 2 ** int(np.clip(np.log2(affordable / 120), 2 * fine, 8)) + 1
+        width = len(weights) * max(resolution, 1) if self.single else self.draws
+        width *= max((prod(self.fit.design.event_shape(e)) for e in self.unknowns), default=1)
+        for part in parallel.slices(count, width, _SLICE_VALUES):
+            yield Batch(individuals[part], gamma, kept, weights, resolution)
+
+    def _own_gamma(self, group: int) -> list[np.ndarray]:
+        """The draws of every element of γ that this group's individuals can depend on."""
+        entries = self.fit.model.entries
+        return [x[:, group] if entries[n].level == GROUP else x for n, x in self.gamma.items()]
+
+
+def _uses(model: Model, node: Node, vector: Entry) -> Iterator[Node | None]:
+    """Each way in which an expression reads a vector: whole, by element, or (None) jointly."""
+    node = model.resolved(node)
+    if vector.name not in model.unknowns([node]):
+        return
+    if isinstance(node, Name) or (
+        isinstance(node, Index) and isinstance(model.resolved(node.base), Name)
+    ):
+        yield node
+    elif isinstance(node, Call) and not CALLABLE[node.function].needs_vector:
+        for argument in node.arguments:
+            yield from _uses(model, argument, vector)
+    else:
+        yield None
+
+
+def _free_scale(fit: "Fit", entry: Entry) -> Support:
+    """The scale on which this unknown's distributions are nearest to normal."""
+    site = individual_site(fit, np.zeros(1, np.intp))
+    support = Scope(fit.model, site, placeholders(fit.model, fit.design)).law(entry).support
+    if isinstance(support, OpenUnit | Simplex):
+        return OPEN_UNIT
+    return POSITIVE if isinstance(support, Positive) else REAL

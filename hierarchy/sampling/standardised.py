@@ -1,0 +1,223 @@
+"""The posterior of all unknowns, in coordinates z that are close to independent standard normals.
+
+Each unknown's free coordinate is u = centre + scale × z, where centre and scale are those of its
+conditional posterior if the likelihood were Gaussian. With prior precision 1/τ² and data precision
+λ, the scale is (1/τ² + λ)^(−½): non-centred where a unit's data are weak, centred where they are
+strong, and in between as τ moves. The map is exact for any guide; a good guide only makes it quick.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.data.design import Design
+from hierarchy.data.likelihood import Likelihood
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import GROUP, OBSERVED, SHARED
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Name
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.values import Value
+from hierarchy.ops import Array
+from hierarchy.sampling.space import Part, Space
+
+type Data = Callable[[np.ndarray], Array] | None
+type Term = tuple[Site, Array]
+"""A log density at each place of a site."""
+
+
+@dataclass
+class Block:
+    """Unknowns of one level that are placed together. Its arrays are (units, width, ...).
+
+    A block that `follows` is one entry whose prior depends on other unknowns. Any other block is
+    placed by a fixed linear map.
+    """
+
+    parts: list[Part]
+    follows: bool
+    leaders: list[Part] = field(default_factory=list)
+    """Earlier unknowns that trade off against these in the likelihood."""
+    centre: np.ndarray = field(init=False)
+    """If it follows: precision × the data's own estimate."""
+    precision: np.ndarray = field(init=False)
+    factor: np.ndarray = field(init=False)
+    slopes: list[np.ndarray] = field(init=False)
+    """How `centre` moves with each leader's free coordinates."""
+
+    @property
+    def site(self) -> Site:
+        return self.parts[0].site
+
+    @property
+    def level(self) -> str:
+        return self.parts[0].entry.level
+
+    @property
+    def width(self) -> int:
+        return sum(map(width_of, self.parts))
+
+    def reset(self) -> None:
+        shape = (len(self.site), self.width)
+        self.centre, self.precision = np.zeros(shape), np.zeros(shape)
+        self.factor = np.zeros((*shape, self.width)) + np.eye(self.width)
+        self.slopes = [np.zeros((*shape, width_of(leader))) for leader in self.leaders]
+
+    def split(self, flat: Array) -> Values:
+        """(..., units, width) as each entry's (..., units, *event)."""
+        free, start = {}, 0
+        for part in self.parts:
+            stop = start + width_of(part)
+            free[part.entry.name] = flat[..., start:stop] if part.entry.ndim else flat[..., start]
+            start = stop
+        return free
+
+
+def width_of(part: Part) -> int:
+    return prod(part.shape[1:])
+
+
+class Standardised:
+    def __init__(self, model: Model, design: Design) -> None:
+        self.model, self.design = model, design
+        self.space = Space(model, design, model.latents)
+        self.likelihood = Likelihood(model, design)
+        self.blocks: list[Block] = []
+        for level in model.declared:
+            parts = [part for part in self.space.parts if part.entry.level == level]
+            dependent = [part for part in parts if model.unknowns(part.entry.nodes)]
+            if roots := [part for part in parts if not model.unknowns(part.entry.nodes)]:
+                self.blocks.append(Block(roots, follows=False))
+            for part in dependent:
+                dist = part.entry.distribution
+                guessed = dist.name in TABLE and TABLE[dist.name].guess is not Law.guess
+                self.blocks.append(Block([part], follows=guessed))
+        for position, block in enumerate(self.blocks):
+            block.leaders = self._leaders(position)
+            block.reset()
+        named = {name for entry in model.outcomes for name in entry.names}
+        self._derived = [
+            entry
+            for entry in model.entries.values()
+            if entry.name in named and not entry.random and entry.level not in (SHARED, GROUP, OBSERVED)
+            if model.unknowns(entry.nodes)
+        ]
+
+    @property
+    def applies(self) -> bool:
+        return self.space.continuous and all(part.entry.ndim < 2 for part in self.space.parts)
+
+    def _leaders(self, position: int) -> list[Part]:
+        block = self.blocks[position]
+        later = self.blocks[position + block.follows :]
+        entries = [*(part.entry for b in later for part in b.parts), *self.model.outcomes]
+        used = self.model.unknowns(node for entry in entries for node in entry.nodes)
+        return [
+            part
+            for earlier in self.blocks[:position]
+            for part in earlier.parts
+            if part.entry.name in used and self.design.nests(block.level, part.entry.level)
+        ]
+
+    def scores(self, z: Array) -> list[Array]:
+        """z (..., size) as each block's (..., units, width)."""
+        batch, scores, start = () if ops.is_tensor(z) else z.shape[:-1], [], 0
+        for block in self.blocks:
+            stop = start + len(block.site) * block.width
+            scores.append(z[..., start:stop].reshape((*batch, len(block.site), block.width)))
+            start = stop
+        return scores
+
+    def _placed(self, block: Block, z: Array, scope: Scope, free: Values) -> tuple[Values, Array]:
+        """The block's free coordinates at these scores, and log |du/dz| where that varies."""
+        # A block of one number drops its last axis, so that its arithmetic fuses into one loop.
+        scalar = block.width == 1 and not block.parts[0].entry.ndim
+
+        def data(array: np.ndarray) -> Array:
+            return scope.data(array[:, 0] if scalar else array)
+
+        z, centre = z[..., 0] if scalar else z, data(block.centre)
+        for leader, slope in zip(block.leaders, block.slopes, strict=True):
+            entry = leader.entry
+            at = scope.gathered(Value(free[entry.name], entry.ndim), entry.level).raw
+            if entry.ndim:
+                centre = centre + (data(slope) * (at if scalar else at[..., None, :])).sum(axis=-1)
+            else:
+                centre = centre + data(slope[..., 0]) * (at if scalar else at[..., None])
+        name = block.parts[0].entry.name
+        if block.follows:
+            guess = scope.law(block.parts[0].entry).guess()
+            assert guess
+            mean, spread = guess
+            precision = spread**-2 + data(block.precision)
+            u = (mean * spread**-2 + centre) / precision + z / ops.sqrt(precision)
+            return {name: u}, -0.5 * ops.log(precision)
+        if scalar:
+            return {name: centre + data(block.factor[..., 0]) * z}, 0.0
+        return block.split(centre + (data(block.factor) * z[..., None, :]).sum(axis=-1)), 0.0
+
+    def walk(
+        self, scores: Sequence[Array], fixed: Values | None = None, data: Data = None, first: int = 0
+    ) -> tuple[Values, Values, list[Term]]:
+        """Every unknown's value and free coordinates, and the prior terms of blocks from `first`.
+
+        Blocks whose free coordinates are in `fixed` ignore their scores.
+        """
+        values: Values = {}
+        free, terms = dict(fixed or {}), []
+        for position, block in enumerate(self.blocks):
+            scope, term = Scope(self.model, block.site, values, data=data), 0.0
+            if block.parts[0].entry.name not in free:
+                placed, term = self._placed(block, scores[position], scope, free)
+                free |= placed
+                term = term.sum(axis=-1) if block.follows and block.parts[0].entry.ndim else term
+            for entry in (part.entry for part in block.parts):
+                law = scope.law(entry)
+                values[entry.name], jacobian = law.support.constrain(free[entry.name], entry.ndim)
+                if position >= first:
+                    density = law.guarded(law.kernel(values[entry.name])) + jacobian
+                    term = term + (density.sum(axis=-1) if entry.ndim > law.multivariate else density)
+            if position >= first:
+                terms.append((block.site, term))
+        return values, free, terms
+
+    def data_terms(self, values: Values, data: Data = None) -> list[Term]:
+        """The likelihood, less its constants, and the potentials."""
+        values = dict(values)
+        # Computed once for each unit, these are not repeated for each row.
+        for entry in self._derived:
+            site = self.space.site(entry.level)
+            values[entry.name] = Scope(self.model, site, values, data=data)(Name(entry.name))
+        terms = [(b.site, b.log_density(values, data=data)) for b in self.likelihood.blocks]
+        for node in self.model.potentials:
+            site = self.space.site(self.model.level_of([node]))
+            added = Scope(self.model, site, values, data=data)(node)
+            terms.append((site, added.value.sum(axis=-1) if added.ndim else added.value))
+        return terms
+
+    def log_density(self, z: Array, data: Data = None) -> Array:
+        """The log posterior density of z, up to a constant."""
+        values, _, terms = self.walk(self.scores(z), data=data)
+        return sum(term.sum(axis=-1) for _, term in terms + self.data_terms(values, data))
+
+    def values_at(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        """Every unknown at these draws of z, with the axes (draws, units, *event)."""
+        values = self.walk(self.scores(z), first=len(self.blocks))[0]
+        return {name: np.ascontiguousarray(x.value) for name, x in values.items()}
+
+    def loosen(self) -> None:
+        """Makes fully non-centred each unit whose data say less than its prior does."""
+        values = self.walk(self.scores(np.zeros(self.space.size)))[0]
+        for block in (block for block in self.blocks if block.follows):
+            weak = block.precision * self.prior_spread(block, values) ** 2 < 1
+            for array in (block.centre, block.precision, *block.slopes):
+                array[weak] = 0
+
+    def prior_spread(self, block: Block, values: Values) -> np.ndarray:
+        (part,) = block.parts
+        guess = Scope(self.model, block.site, values).law(part.entry).guess()
+        assert guess
+        return np.broadcast_to(guess[1], part.shape).reshape(block.precision.shape)
