@@ -9,7 +9,9 @@ from hierarchy.description.own import Custom, Sequential
 from hierarchy.errors import DataError, InferenceWarning, ModelError
 from hierarchy.fitting import fit
 from hierarchy.methods.collapsed import Collapsed
+from hierarchy.methods.empirical import Empirical
 from hierarchy.methods.exact import Exact
+from hierarchy.methods.gibbs import Gibbs
 from hierarchy.methods.nuts import Nuts
 from hierarchy.results.fit import Fit
 
@@ -40,3 +42,26 @@ Poisson = common("Poisson")
 StudentT = common("StudentT")
 Uniform = common("Uniform")
 Weibull = common("Weibull")
+
+_ON_USE = {
+    "save": "storage", "load": "storage", "build": "building", "ConditionalStep": "backend.steps",
+    "expect": "analysis.expectation", "draw_individuals": "analysis.expectation",
+    "exceedance": "analysis.ranking", "select": "analysis.ranking", "ranks": "analysis.ranking",
+    "shrinkage": "analysis.ranking", "tweedie": "analysis.tweedie",
+    "fitted_prior": "analysis.fitted", "epsilon_test": "analysis.epsilon",
+    "epsilon_pairs": "analysis.epsilon", "hypotheses": "analysis.hypotheses",
+    "sensitivity": "analysis.sensitivity", "plan": "analysis.planning",
+    "calibrate": "analysis.calibration", "check": "analysis.checks",
+    "compare": "analysis.comparison", "predict": "analysis.prediction", "report": "report",
+    "copy_template": "templates", "plot": "plot", "criterion": "analysis.fitted",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name not in _ON_USE:
+        raise AttributeError(f"module 'hierarchy' has no attribute {name!r}")
+    module = import_module(f"hierarchy.{_ON_USE[name]}")
+    globals()[name] = module if name == "plot" else getattr(module, name)
+    return globals()[name]

@@ -1,5 +1,7 @@
 """What can go wrong, and the shared phrasing of messages."""
 
+import os
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
@@ -15,6 +17,12 @@ class DataError(ValueError):
 
 class InferenceWarning(UserWarning):
     """A result was computed but cannot be trusted."""
+
+
+def distrust(reason: str) -> None:
+    """Raises an InferenceWarning at the user's own line."""
+    package = os.path.dirname(__file__) + os.sep
+    warnings.warn(reason, InferenceWarning, skip_file_prefixes=(package,))
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

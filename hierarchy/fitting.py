@@ -13,14 +13,18 @@ from hierarchy.data.reading import read
 from hierarchy.description.model import Model
 from hierarchy.errors import ModelError, choices
 from hierarchy.methods.collapsed import Collapsed, NotAdapted
+from hierarchy.methods.empirical import Empirical
 from hierarchy.methods.exact import Exact
+from hierarchy.methods.gibbs import Gibbs
 from hierarchy.methods.method import Job, Method
 from hierarchy.methods.nuts import Nuts
 from hierarchy.results.diagnostics import MIN_ESS
 from hierarchy.results.fit import Fit
 from hierarchy.results.tree import MAX_VALUES
 
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (Exact, Collapsed, Nuts)}
+METHODS: dict[str, type[Method]] = {
+    kind.name: kind for kind in (Exact, Empirical, Collapsed, Gibbs, Nuts)
+}
 
 type Seed = int | np.random.Generator | None
 
@@ -140,7 +144,7 @@ def _automatic(job: Job) -> Method:
         return Exact()
     if not Collapsed().obstacle(job) and _collapsed_is_quicker(job):
         return Collapsed()
-    return METHODS["gibbs"]() if Nuts().obstacle(job) else Nuts()
+    return Gibbs() if Nuts().obstacle(job) else Nuts()
 
 
 def _collapsed_is_quicker(job: Job) -> bool:

@@ -102,6 +102,8 @@ class Design:
     """How many rows of the table each row stands for, if they were reduced before they got here."""
     log_constants: np.ndarray | None = None
     """For reduced rows: what to add to each individual's log likelihood to get the table's."""
+    gaps_teach: bool = False
+    """Whether a sequential likelihood's state moves on through trials with no outcome."""
 
     def __len__(self) -> int:
         return len(self.levels[INDIVIDUAL].codes)
@@ -158,3 +160,8 @@ class Design:
         """Whether each row has this outcome."""
         values = self.outcomes[outcome]
         return ~np.isnan(values if values.ndim == 1 else values[:, 0])
+
+    def usable(self) -> np.ndarray:
+        """How many of the table's rows with any outcome each row stands for."""
+        present = np.logical_or.reduce([self.present(name) for name in self.outcomes])
+        return present if self.weights is None else present * self.weights

@@ -1,14 +1,11 @@
 """The verdict on a fit, in words, with the figures behind it."""
 
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
-from hierarchy.errors import InferenceWarning
+from hierarchy.errors import distrust
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -52,8 +49,7 @@ class Diagnostics:
     def warn(self) -> None:
         """Raise an InferenceWarning, at the user's line, if the fit cannot be trusted."""
         if not self.ok:
-            package = str(Path(__file__).parents[1]) + os.sep
-            warnings.warn(self.verdict, InferenceWarning, skip_file_prefixes=(package,))  # noqa: B028
+            distrust(self.verdict)
 
 
 def convergence(draws: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,0 +1,37 @@
+"""What an analysis returns: a table, and a plain reading of it."""
+
+from dataclasses import dataclass, field
+from html import escape
+
+import pandas as pd
+
+from hierarchy.errors import distrust
+from hierarchy.results.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Finding:
+    table: pd.DataFrame
+    reading: str
+    """A few sentences that a researcher can use."""
+    doubts: tuple[str, ...] = field(default=(), kw_only=True)
+    """Why it cannot be trusted, if it cannot."""
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(max_rows=30, float_format="{:.4g}".format)
+        return "\n\n".join([*self.doubts, self.reading, table])
+
+    def _repr_html_(self) -> str:
+        doubts = "".join(f"<p><strong>{escape(doubt)}</strong></p>" for doubt in self.doubts)
+        reading = escape(self.reading).replace("\n", "<br>")
+        table = self.table.to_html(max_rows=30, float_format="{:.4g}".format, border=0)
+        # The classes keep a notebook from typesetting a label such as $x$.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{doubts}<p>{reading}</p>{table}</div>'
+
+    def warn(self) -> None:
+        if self.doubts:
+            distrust(" ".join(self.doubts))
+
+
+def doubts_of(fit: Fit) -> tuple[str, ...]:
+    return () if fit.diagnostics.ok else (fit.diagnostics.verdict,)
