@@ -1,81 +1,91 @@
-"""A standardised posterior as a PyMC model, compiled once for nutpie and reused for new data."""
+"""A standardised posterior's density and gradient, compiled once and reused for new data.
 
-import dataclasses
+Every array from the table or the guide is an input of the graph, so one compiled function serves
+all data sets of one structure.
+"""
+
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-import nutpie
-import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import rewrite_graph
 
 from hierarchy import ops
+from hierarchy.backend import native
 from hierarchy.sampling.standardised import Standardised
 
-_KEPT = 16
-_compiled: OrderedDict[Hashable, Any] = OrderedDict()
+_KEPT = 32
+_compiled: OrderedDict[Hashable, native.Callback] = OrderedDict()
 _lock = threading.Lock()
 
 
-def pymc_model(posterior: Standardised) -> pm.Model:
-    """The variable z and its density. Each array from the table or the guide is a `pm.Data`."""
-    with pm.Model() as model:
+class _Inputs:
+    """Stands in for `data`, and lists the distinct arrays that a density asks for."""
 
-        def data(array: np.ndarray) -> Any:
-            name = f"data{len(model.data_vars)}"
-            return pm.Data(name, np.array(array), shape=_static_shape(array))
+    def __init__(self, convert: Callable[[np.ndarray], Any]) -> None:
+        self.convert = convert
+        self.arrays: list[np.ndarray] = []
+        self.converted: list[Any] = []
+        self.order: list[int] = []
+        self._positions: dict[int, int] = {}
 
-        z = pm.Flat("z", shape=posterior.space.size)
-        pm.Potential("density", posterior.log_density(z, data))
-    return model
+    def __call__(self, array: np.ndarray) -> Any:
+        position = self._positions.setdefault(id(array), len(self.arrays))
+        if position == len(self.arrays):
+            self.arrays.append(array)
+            self.converted.append(self.convert(array))
+        self.order.append(position)
+        return self.converted[position]
+
+    @property
+    def signature(self) -> Hashable:
+        return tuple(self.order), tuple(_type(array) for array in self.arrays)
 
 
-def _static_shape(array: np.ndarray) -> tuple[int | None, ...]:
+def _type(array: np.ndarray) -> tuple[str, tuple[int | None, ...]]:
     # PyTensor broadcasts only an axis that is declared to have length 1.
-    return tuple(1 if length == 1 else None for length in np.shape(array))
+    return array.dtype.name, tuple(1 if length == 1 else None for length in array.shape)
+
+
+def _symbol(array: np.ndarray) -> Any:
+    dtype, shape = _type(array)
+    return pt.tensor(dtype=dtype, shape=shape)
+
+
+def _compile(posterior: Standardised, expected: Hashable) -> native.Callback:
+    inputs, z = _Inputs(_symbol), pt.vector("z", shape=(posterior.space.size,))
+    density = posterior.log_density(z, inputs)
+    assert inputs.signature == expected, "arrays and tensors must ask for the same data"
+    density = rewrite_graph(density, include=("canonicalize", "stabilize"))
+    gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
+    function = pytensor.function(
+        [z, *inputs.converted], [density, gradient], mode="NUMBA", on_unused_input="ignore"
+    )
+    return native.callback(function)
 
 
 @ops.quietly
-def _arrays(posterior: Standardised) -> list[np.ndarray]:
-    """What `pymc_model` would put in its `pm.Data`, in the same order."""
-    arrays: list[np.ndarray] = []
-
-    def data(array: np.ndarray) -> np.ndarray:
-        arrays.append(np.asarray(array))
-        return array
-
-    posterior.log_density(np.zeros(posterior.space.size), data)
-    return arrays
-
-
 def compiled(posterior: Standardised) -> Any:
-    arrays = _arrays(posterior)
-    design, size = posterior.design, posterior.space.size
+    """The posterior as nutpie takes it."""
+    inputs, design = _Inputs(lambda array: array), posterior.design
+    posterior.log_density(np.zeros(posterior.space.size), inputs)
     key = (
         posterior.model,
         tuple((name, len(level)) for name, level in design.levels.items()),
         tuple(design.coords.items()),
         tuple(tuple(p.entry.name for p in block.leaders) for block in posterior.blocks),
         tuple(getattr(block, "weights", None) is None for block in posterior.likelihood.blocks),
-        tuple((array.dtype.kind, _static_shape(array)) for array in arrays),
+        inputs.signature,
     )
     with _lock:
         if key not in _compiled:
-            model = pymc_model(posterior)
-            assert len(model.data_vars) == len(arrays)
-            _compiled[key] = dataclasses.replace(
-                nutpie.compile_pymc_model(model), initial_point_func=lambda seed: _start(seed, size)
-            )
+            _compiled[key] = _compile(posterior, inputs.signature)
             if len(_compiled) > _KEPT:
                 _compiled.popitem(last=False)
         _compiled.move_to_end(key)
         found = _compiled[key]
-    used = (variable.name for variable in found.shared_var_keys)
-    return found.with_data(**{name: arrays[int(name.removeprefix("data"))] for name in used})
-
-
-def _start(seed: int, size: int) -> np.ndarray:
-    """Overdispersed. nutpie asks again while a start is impossible, and some starts are near 0."""
-    rng = np.random.default_rng(seed)
-    return rng.uniform(-2, 2, size) * rng.choice([1, 1, 1, 0.3, 0.03])
+    return native.nutpie_model(found, inputs.arrays, posterior.space.size)

@@ -7,8 +7,6 @@ import nutpie
 
 from hierarchy import parallel
 from hierarchy.backend import compiled
-from hierarchy.data.design import Design
-from hierarchy.description.model import Model
 from hierarchy.errors import ModelError
 from hierarchy.sampling.standardised import Standardised
 
@@ -76,7 +74,9 @@ def _by_nutpie(
 def _unpacked(trace: Any, tune: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import pyarrow
 
-    positions, statistics = ([pyarrow.record_batch(b)[tune:] for b in x] for x in trace.get_arrow_trace())
+    positions, statistics = (
+        [pyarrow.record_batch(b)[tune:] for b in x] for x in trace.get_arrow_trace()
+    )
     z = np.stack([batch["z"].flatten().to_numpy().reshape(len(batch), -1) for batch in positions])
     return z, {
         ours: np.stack([batch[theirs].to_numpy(zero_copy_only=False) for batch in statistics])

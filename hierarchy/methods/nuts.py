@@ -63,7 +63,9 @@ class Nuts(Method):
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
-            raise ModelError(f'There is no sampler "{self.sampler}". {choices(self.sampler, SAMPLERS)}')
+            raise ModelError(
+                f'There is no sampler "{self.sampler}". {choices(self.sampler, SAMPLERS)}'
+            )
         if not (0 < self.target_accept < 1 and self.tune >= 20 and self.runs >= 1):
             raise ModelError("Nuts needs target_accept between 0 and 1, tune ≥ 20 and runs ≥ 1.")
 
@@ -84,7 +86,9 @@ class Nuts(Method):
                 _probe(posterior, pilot)
         # nutpie adapts far sooner than the others, and a standardised posterior needs little of it.
         quick = posterior.applies and self.sampler == "nutpie"
-        attempt: _Attempt | None = _Attempt(self.tune if quick else max(self.tune, 1000), self.target_accept)
+        attempt: _Attempt | None = _Attempt(
+            self.tune if quick else max(self.tune, 1000), self.target_accept
+        )
         tried: list[tuple[_Run, _Attempt]] = []
         while attempt and len(tried) < self.runs:
             tried.append((self._sample(job, posterior, attempt, len(tried)), attempt))
@@ -166,12 +170,18 @@ def _probe(posterior: Standardised, pilot: Pilot) -> None:
 
     def log_density(points: np.ndarray) -> np.ndarray:
         def job(some: slice) -> np.ndarray:
-            fixed = {p.entry.name: points[some, p.columns].reshape(-1, *p.shape) for p in space.parts}
+            fixed = {
+                p.entry.name: points[some, p.columns].reshape(-1, *p.shape) for p in space.parts
+            }
             values, _, terms = posterior.walk(pilot.still, fixed)
             terms += posterior.data_terms(values)
             return sum((term.sum(axis=-1) for _, term in terms), np.zeros(some.stop - some.start))
 
-        return np.concatenate(parallel.each(job, parallel.slices(len(points), posterior.likelihood.width)))
+        return np.concatenate(
+            parallel.each(job, parallel.slices(len(points), posterior.likelihood.width))
+        )
 
     if top:
-        propriety.probe(space, log_density, np.concatenate([pilot.free[e.name].ravel() for e in top]))
+        propriety.probe(
+            space, log_density, np.concatenate([pilot.free[e.name].ravel() for e in top])
+        )

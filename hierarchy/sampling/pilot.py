@@ -32,7 +32,11 @@ class Pilot:
         self.steps: Values = {}
         self.linear: Values = {}
         for part in space.parts:
-            for into, source in ((self.free, centre), (self.steps, spread / 2), (self.linear, space.linear)):
+            for into, source in (
+                (self.free, centre),
+                (self.steps, spread / 2),
+                (self.linear, space.linear),
+            ):
                 into[part.entry.name] = source[part.columns].reshape(part.shape)
         signs = rng.choice([-1.0, 1.0], space.size)
         self.shaken = posterior.scores(np.stack([signs, -signs])[:, None])
@@ -66,7 +70,9 @@ class Pilot:
     def _flat(parts: list[Part], source: Values) -> np.ndarray:
         return np.concatenate([source[p.entry.name].reshape(p.shape[0], -1) for p in parts], axis=1)
 
-    def _objective(self, position: int, points: np.ndarray, nudges: np.ndarray | None, scores: list) -> np.ndarray:
+    def _objective(
+        self, position: int, points: np.ndarray, nudges: np.ndarray | None, scores: list
+    ) -> np.ndarray:
         """For each point and unit, the log density below the block and the block's own prior.
 
         `nudges` (points, the leaders' coordinates) moves the leaders, in their own steps.
@@ -105,7 +111,9 @@ class Pilot:
         sound = np.isfinite(below + own).all(axis=0)
         gradient, curvature, coupling = stencil.derivatives(np.where(sound, below + own, 0))
         sizes, axes = np.linalg.eigh(curvature)
-        sizes = np.maximum(np.abs(sizes), 1e-3 * np.minimum(np.abs(sizes).max(1, keepdims=True), 1) + 1e-9)
+        sizes = np.maximum(
+            np.abs(sizes), 1e-3 * np.minimum(np.abs(sizes).max(1, keepdims=True), 1) + 1e-9
+        )
         inverse = (axes / sizes[:, None, :]) @ axes.swapaxes(1, 2)
         move = h * (inverse @ gradient[..., None])[..., 0]
         move = np.where(linear, move, np.clip(move, -2, 2))
@@ -125,7 +133,9 @@ class Pilot:
             self._lead(block, best, h[..., None] * (inverse @ coupling))
         diagonal = np.diagonal(curvature, axis1=1, axis2=2)
         change = np.clip(np.nan_to_num(0.7 / np.sqrt(diagonal), nan=3.0), 0.01, 10)
-        change = np.where(sound[:, None], change, np.where(np.isfinite(heights[0])[:, None], 0.3, 1))
+        change = np.where(
+            sound[:, None], change, np.where(np.isfinite(heights[0])[:, None], 0.3, 1)
+        )
         steps = np.where(linear, h * change, np.minimum(h * change, 1.0))
         self.free |= block.split(best)
         self.steps |= block.split(np.maximum(steps, 1e-12 * np.abs(best)))
@@ -133,10 +143,14 @@ class Pilot:
         resized = np.abs(np.log(steps / h)) > 1.2
         return bool(gains.mean() > 0.1 * block.width or gains.max() > 2 or resized.mean() > 0.05)
 
-    def _guide_follower(self, block: Block, u: np.ndarray, h: np.ndarray, derivatives: tuple, best: np.ndarray) -> None:
+    def _guide_follower(
+        self, block: Block, u: np.ndarray, h: np.ndarray, derivatives: tuple, best: np.ndarray
+    ) -> None:
         gradient, curvature, coupling = derivatives
         # Where the data give a slope but no curvature, this keeps their estimate within reach.
-        precision = np.maximum(np.diagonal(curvature, axis1=1, axis2=2), np.minimum(np.abs(gradient) / 8, 0.1))
+        precision = np.maximum(
+            np.diagonal(curvature, axis1=1, axis2=2), np.minimum(np.abs(gradient) / 8, 0.1)
+        )
         block.precision = precision / h**2
         self._lead(block, block.precision * u + gradient / h, coupling / h[..., None])
         values, free, _ = self.posterior.walk(self.still, self._before(block))
@@ -158,7 +172,9 @@ class Pilot:
         block.centre, block.slopes, start = centre.copy(), [], 0
         for leader in block.leaders:
             units, stop = block.site.units(leader.entry.level), start + width_of(leader)
-            steps, at = (self._flat([leader], source)[units, None, :] for source in (self.steps, self.free))
+            steps, at = (
+                self._flat([leader], source)[units, None, :] for source in (self.steps, self.free)
+            )
             block.slopes.append(slopes[..., start:stop] / steps)
             block.centre -= (block.slopes[-1] * at).sum(axis=-1)
             start = stop

@@ -102,7 +102,9 @@ class Standardised:
         self._derived = [
             entry
             for entry in model.entries.values()
-            if entry.name in named and not entry.random and entry.level not in (SHARED, GROUP, OBSERVED)
+            if entry.name in named
+            and not entry.random
+            and entry.level not in (SHARED, GROUP, OBSERVED)
             if model.unknowns(entry.nodes)
         ]
 
@@ -160,7 +162,11 @@ class Standardised:
         return block.split(centre + (data(block.factor) * z[..., None, :]).sum(axis=-1)), 0.0
 
     def walk(
-        self, scores: Sequence[Array], fixed: Values | None = None, data: Data = None, first: int = 0
+        self,
+        scores: Sequence[Array],
+        fixed: Values | None = None,
+        data: Data = None,
+        first: int = 0,
     ) -> tuple[Values, Values, list[Term]]:
         """Every unknown's value and free coordinates, and the prior terms of blocks from `first`.
 
@@ -179,7 +185,9 @@ class Standardised:
                 values[entry.name], jacobian = law.support.constrain(free[entry.name], entry.ndim)
                 if position >= first:
                     density = law.guarded(law.kernel(values[entry.name])) + jacobian
-                    term = term + (density.sum(axis=-1) if entry.ndim > law.multivariate else density)
+                    term = term + (
+                        density.sum(axis=-1) if entry.ndim > law.multivariate else density
+                    )
             if position >= first:
                 terms.append((block.site, term))
         return values, free, terms
