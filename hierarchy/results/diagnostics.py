@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
+from scipy import special
 
+from hierarchy import ops
 from hierarchy.errors import distrust
 
 MAX_R_HAT = 1.01
@@ -52,19 +55,47 @@ class Diagnostics:
             distrust(self.verdict)
 
 
+@cache
+def _normal_scores(count: int) -> np.ndarray:
+    """Blom's scores of the ranks 1, 1½, 2, ..., count."""
+    return special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
+
+
+def _rank_normalised(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One variable's draws as normal scores, where ties share their mean rank; and sorted."""
+    order = np.argsort(draws, axis=None)
+    ordered, scores = draws.ravel()[order], np.empty(draws.size)
+    edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+    scores[order] = _normal_scores(draws.size)[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
+    return scores.reshape(draws.shape), ordered
+
+
+@ops.quietly
 def convergence(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """ArviZ's bulk and tail ESS and R-hat, for draws with the axes (variables, chains, draws)."""
+    """ArviZ's bulk and tail ESS and R-hat, for draws with the axes (variables, chains, draws).
+
+    ArviZ sorts each variable five times for these, which would be a fifth of a small fit. Here
+    the ranks are found once and handed to it.
+    """
     from arviz_stats.base import array_stats
 
-    chains, length = draws.shape[1:]
-    # ArviZ gives no R-hat for one chain, so its halves stand in for two.
-    halves = draws[..., : length // 2 * 2].reshape(len(draws), 2, -1) if chains == 1 else draws
-    with np.errstate(all="ignore"):
-        return {
-            "ess_bulk": array_stats.ess(draws, method="bulk"),
-            "ess_tail": array_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
-            "r_hat": array_stats.rhat(halves),
-        }
+    count, chains, length = draws.shape
+    half = length // 2
+    if length % 2:
+        draws = np.delete(draws, half, axis=2)
+    # For each variable: its scores, its two tails, and the scores of its distance from the median.
+    series = np.empty((4, *draws.shape))
+    for at, x in enumerate(draws):
+        series[0, at], ordered = _rank_normalised(x)
+        series[1, at], series[2, at] = (x <= ordered[int(p * (x.size - 1))] for p in (0.05, 0.95))
+        median = (ordered[x.size // 2 - 1] + ordered[x.size // 2]) / 2
+        series[3, at] = _rank_normalised(np.abs(x - median))[0]
+    ess = array_stats.ess(series[:3], method="mean")
+    halves = series[::3].reshape(2, count, 2 * chains, half)
+    r_hat = np.fmax(*array_stats.rhat(halves, method="identity"))
+    figures = {"ess_bulk": ess[0], "ess_tail": ess[1:].min(axis=0), "r_hat": r_hat}
+    broken = np.isnan(draws).any(axis=(1, 2))
+    return {name: np.where(broken, np.nan, x) for name, x in figures.items()}
 
 
 def _suspects(draws: np.ndarray, count: int) -> np.ndarray:

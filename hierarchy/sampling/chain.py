@@ -14,17 +14,19 @@ def metropolis(
     order = rng.permutation(len(log_weights)).reshape(chains, -1)
     logs = log_weights[order]
     bars = logs + rng.standard_exponential(logs.shape)
-    held = np.zeros(logs.shape, np.intp)
-    for chain in range(chains):
-        current, moves = -np.inf, []
-        for step, (bar, weight) in enumerate(
-            zip(bars[chain].tolist(), logs[chain].tolist(), strict=True)
-        ):
-            if bar > current:
-                current = weight
-                moves.append(step)
-        held[chain, moves] = moves
-    return np.take_along_axis(order, np.maximum.accumulate(held, axis=1), axis=1)[:, warmup:]
+    bars[:, 0] = np.inf
+    logs, bars = logs.ravel(), bars.ravel()
+    # Guess that every proposal is accepted, then mend each step that follows a wrong guess. The
+    # mending moves forward a step at a time, and is done when the longest stay is over.
+    held = np.arange(len(logs))
+    steps = held[1:].copy()
+    while len(steps):
+        before = held[steps - 1]
+        now = np.where(bars[steps] > logs[before], steps, before)
+        changed = now != held[steps]
+        held[steps] = now
+        steps = steps[changed & (steps < len(logs) - 1)] + 1
+    return order.ravel()[held].reshape(chains, -1)[:, warmup:]
 
 
 def log_mean(log_weights: np.ndarray) -> tuple[float, float]:
