@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from hierarchy import families
 from hierarchy.data.describing import describe
 from hierarchy.data.design import Design
 from hierarchy.description.model import Model
-from hierarchy.errors import ModelError
+from hierarchy.errors import ModelError, distrust
 from hierarchy.results.diagnostics import Diagnostics
 from hierarchy.results.estimate import summarise_estimate
 from hierarchy.results.individuals import individuals_table
 from hierarchy.results.summary import summarise, summary_draws
 from hierarchy.results.tree import from_tree
+from hierarchy.sampling.evidence import Evidence, estimate
 
 SAMPLERS = ("collapsed", "gibbs", "nuts")
 
@@ -68,11 +70,37 @@ class Fit:
 
     @property
     def log_evidence(self) -> float:
-        """The log probability of all the rows as given."""
-        if not self.model.proper:
-            raise ModelError("The evidence is undefined, because the prior is improper.")
-        assert self.evidence
-        return self.evidence[0]
+        """The log probability of all the rows as given.
+
+        If the method gave none, importance or bridge sampling finds it on first use. For an
+        empirical fit it is the probability at the estimate of γ, and no basis for a Bayes factor.
+        """
+        return self._trusted_evidence().log
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The numerical standard error of `log_evidence`."""
+        return self._trusted_evidence().error
+
+    def _trusted_evidence(self) -> Evidence:
+        found = self.found_evidence
+        self.diagnostics.warn()
+        if found.doubt:
+            distrust(found.doubt)
+        return found
+
+    @cached_property
+    def found_evidence(self) -> Evidence:
+        """The evidence, its error and any doubt about it. It leaves the warning to the caller."""
+        if not self.model.proper and self.method != "empirical":
+            raise ModelError(
+                "The evidence is undefined, because the prior is improper. Give every entry a "
+                "proper prior, or rank models by their predictions with hy.compare."
+            )
+        if self.evidence:
+            return Evidence(*self.evidence)
+        rng, chains = np.random.default_rng([self.seed, 7]), self.settings["chains"]
+        return estimate(self.model, self.design, self.integrator, self.values, chains, rng)
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
@@ -92,3 +120,14 @@ class Fit:
     def __repr__(self) -> str:
         design = describe(self.design, self.model)
         return f"Fitted by {self.method}, with seed {self.seed}.\n{design}\n{self.diagnostics}"
+
+    def _repr_html_(self) -> str:
+        verdict = escape(self.diagnostics.verdict)
+        parts = [
+            f"<p>Fitted by {escape(self.method)}, with seed {self.seed}.</p>",
+            f'<p style="white-space:pre-wrap">{escape(describe(self.design, self.model))}</p>',
+            self.model._repr_html_(),
+            f"<p>{verdict}</p>" if self.diagnostics.ok else f"<p><strong>{verdict}</strong></p>",
+        ]
+        # The classes keep a notebook from typesetting a label such as $x$.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

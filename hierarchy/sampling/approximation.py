@@ -90,7 +90,9 @@ class Approximation:
         guess = Scope(model, part.site, values).law(part.entry).guess()
         if guess is None or not model.unknowns(part.entry.nodes):
             return None
-        centre, spread = (np.broadcast_to(x, (count, *part.shape)).reshape(count, -1) for x in guess)
+        centre, spread = (
+            np.broadcast_to(x, (count, *part.shape)).reshape(count, -1) for x in guess
+        )
         spread = np.clip(np.nan_to_num(spread, nan=1.0), 1e-100, 1e100)
         return np.nan_to_num(centre) - self.origin[part.columns], spread**-2.0
 

@@ -152,7 +152,9 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> Evidence:
 
     def shares(log: float) -> tuple[np.ndarray, np.ndarray]:
         """The log probability that each point came from the other sample's distribution."""
-        return special.log_expit(log - odds - at_draws), special.log_expit(at_proposals + odds - log)
+        return special.log_expit(log - odds - at_draws), special.log_expit(
+            at_proposals + odds - log
+        )
 
     def imbalance(log: float) -> float:
         ours, theirs = (special.logsumexp(x) - np.log(x.size) for x in shares(log))

@@ -1,0 +1,193 @@
+"""Does Q have the right shape?
+
+Replicates keep γ and draw new individuals. Each individual's average becomes a normal score among
+its own replicates, so that under the model the scores are a normal sample whatever Q is. Their
+shape is judged after taking out their mean and spread, which γ was fitted to.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from hierarchy import parallel
+from hierarchy.analysis.checking.pivots import pivot_scores
+from hierarchy.analysis.checking.replicates import MOST_INDIVIDUALS, Measured, Study
+from hierarchy.analysis.checking.verdicts import (
+    PASSED,
+    Candidate,
+    Misfit,
+    Verdict,
+    judged,
+    largest,
+    normal_scores,
+)
+from hierarchy.analysis.posterior_draws import posterior_values, spaced_draws
+from hierarchy.data.scope import Site
+from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.results.decomposition import individual_site
+
+CHECKS = ("two kinds", "skew", "outliers", "spread")
+
+FEWEST_FOR_SHAPE = 8
+_MOST_GROUPS = 12
+_POSTERIOR_DRAWS = 41
+_MOST_ELEMENTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """Scores (studies, units). The first `observed` studies are all the data's: posterior draws."""
+
+    name: str
+    scores: np.ndarray
+    units: np.ndarray
+    level: str = INDIVIDUAL
+    observed: int = 1
+
+    def settled(self, values: np.ndarray) -> np.ndarray:
+        """A statistic of each study, with the data's at its posterior median."""
+        own = np.median(values[: self.observed], axis=0, keepdims=True)
+        return np.concatenate([own, values[self.observed :]])
+
+
+def groups_among(study: Study, individuals: np.ndarray, fewest: int) -> dict[str, np.ndarray]:
+    """Each group's places among these individuals, under a phrase that names it.
+
+    All are taken together if there are many groups, or one has fewer than `fewest`.
+    """
+    design = study.fit.design
+    groups = design.groups.codes[design.individuals.first[individuals]]
+    present, sizes = np.unique(groups, return_counts=True)
+    if not 1 < len(present) <= _MOST_GROUPS or sizes.min() < fewest:
+        return {"": np.arange(len(individuals))}
+    return {f' in "{design.groups.labels[g]}"': np.flatnonzero(groups == g) for g in present}
+
+
+def check_population(
+    study: Study, averages: list[Measured], obstacle: str, alpha: float
+) -> dict[str, Verdict]:
+    """`averages` are from replicates with new individuals; `obstacle` says why there are none."""
+    views = [
+        _View(f"average {each.name}", normal_scores(each.statistics["average"]), each.individuals)
+        for each in averages
+    ]
+    candidates: dict[str, list[Candidate]] = {check: [] for check in CHECKS}
+    for view in [*views, *_unknowns(study, needed=not views)]:
+        for check, candidate in _candidates(study, view):
+            candidates[check].append(candidate)
+    otherwise = obstacle or "There are too few individuals."
+    verdicts = {check: judged(candidates[check], alpha, otherwise) for check in CHECKS}
+    if not study.whole:
+        verdicts["outliers"] = _with_everyone(study, verdicts["outliers"], alpha)
+    return verdicts
+
+
+def _unknowns(study: Study, needed: bool) -> Iterator[_View]:
+    """The unknowns themselves, where an average of the outcomes may not show them."""
+    fit, model = study.fit, study.model
+    within = any(
+        len(study.design.varies(column, INDIVIDUAL))
+        for column in (
+            *study.design.numbers.values(),
+            *(c.codes for c in study.design.labels.values()),
+        )
+    )
+    entries = [entry for entry in model.gamma if entry.level in model.per]
+    entries += model.theta if needed or within or len(model.theta) > 1 else ()
+    if not entries:
+        return
+    draws = spaced_draws(fit, _POSTERIOR_DRAWS)
+    values = posterior_values(fit, draws, study.individuals, study.rng)
+    for entry in entries:
+        own = entry.level == INDIVIDUAL
+        site = individual_site(fit, study.individuals) if own else Site.of(fit.design, entry.level)
+        units = study.individuals if own else np.arange(min(len(site), MOST_INDIVIDUALS))
+        for name, scores in list(pivot_scores(fit, entry, site, values))[:_MOST_ELEMENTS]:
+            normal = study.rng.standard_normal((study.replicates, len(units)))
+            both = np.concatenate([scores[:, : len(units)], normal])
+            yield _View(name, both, units, entry.level, len(draws))
+
+
+def _candidates(study: Study, view: _View) -> Iterator[tuple[str, Candidate]]:
+    own, scores = view.level == INDIVIDUAL, view.scores
+    who = "individuals" if own else f"labels of {view.level}"
+    everyone = {"": np.arange(len(view.units))}
+    groups = groups_among(study, view.units, FEWEST_FOR_SHAPE) if own else everyone
+    standard, distance = np.empty_like(scores), np.abs(scores)
+    for where, places in groups.items():
+        these, subject = scores[:, places], f"{view.name}{where}"
+        centred = these - these.mean(axis=1, keepdims=True)
+        sd = np.sqrt((centred**2).mean(axis=1))
+        standard[:, places] = centred / (sd[:, None] + 1e-12)
+        if len(places) >= FEWEST_FOR_SHAPE:
+            distance[:, places] = _robust_distance(these)
+        if len(places) > 1:
+            more, less = (f"The {who} differ {word} in {subject} than" for word in ("more", "less"))
+            meanings = f"{more} the model allows", f"{less} the model expects"
+            yield "spread", Candidate(f"sd of scores of {subject}", view.settled(sd), *meanings)
+            above, below = (f"The {who} lie too {x} in {subject}" for x in ("high", "low"))
+            mean = view.settled(these.mean(axis=1))
+            yield "spread", Candidate(f"mean score of {subject}", mean, above, below)
+
+    meaning = f"Some {who} lie further out in {view.name} than the model allows"
+    label, each = f"largest distance in {view.name}", view.settled(distance)
+    if not own:
+        meaning += f', above all "{study.fit.design.levels[view.level].labels[each[0].argmax()]}"'
+    yield "outliers", largest(label, each, meaning, view.units if own else None)
+
+    for where, places in (everyone | groups).items() if len(view.units) >= FEWEST_FOR_SHAPE else ():
+        these, subject = standard[:, places], f"{view.name}{where}"
+        squares = these**2
+        skew = (squares * these).mean(axis=1)
+        high, low = (f"The {who} trail off to {x} {subject}" for x in ("high", "low"))
+        yield "skew", Candidate(f"skewness of {subject}", view.settled(skew), high, low)
+        # Kurtosis − skewness² is 2 more for a normal sample than for any two-point distribution.
+        twoness = view.settled((skew**2 + 1) / np.maximum((squares**2).mean(axis=1), 1))
+        meaning = f"The {who} fall into two kinds by {subject}"
+        yield "two kinds", Candidate(f"bimodality of {subject}", twoness, meaning)
+
+
+def _robust_distance(scores: np.ndarray) -> np.ndarray:
+    """From the bulk, in its own spread: outliers widen the fitted Q, and would hide in it."""
+    distance = np.abs(scores - np.median(scores, axis=1, keepdims=True))
+    bulk = np.sort(distance, axis=1)[:, : int(np.ceil(0.85 * scores.shape[1]))]
+    # The floor serves counts that are mostly equal.
+    return distance / np.sqrt(2 * (bulk**2).mean(axis=1, keepdims=True) + 0.05)
+
+
+def _with_everyone(study: Study, sample: Verdict, alpha: float) -> Verdict:
+    """Adds a search of the whole study for those whose θ lies far out in Q. Each gets half of α."""
+    if not sample.statistic:
+        return sample
+    count = study.fit.design.size(INDIVIDUAL)
+    rough = np.concatenate(
+        [_furthest(study, np.arange(p.start, p.stop), 1) for p in parallel.slices(count, 1)]
+    )
+    suspects = np.argsort(-rough)[:MOST_INDIVIDUALS]
+    elements = sum(np.prod(study.design.event_shape(entry)) for entry in study.model.theta)
+    # Two tails, and twice the median of dependent p-values is a p-value.
+    tails = 4 * special.ndtr(-_furthest(study, suspects, _POSTERIOR_DRAWS))
+    each = np.minimum(2 * count * max(elements, 1) * tails, 1)
+    found = [
+        Misfit(int(suspects[k]), "distance of θ in Q", float(each[k]))
+        for k in np.argsort(each)
+        if each[k] <= alpha
+    ]
+    p_value = min(2 * sample.statistic.p_value, float(each.min()))
+    statistic = replace(sample.statistic, p_value=p_value, failed=p_value <= alpha)
+    if found:
+        detail = "Some individuals lie further out in Q than the model allows."
+        return Verdict(detail, statistic, (*found, *sample.misfits))
+    return replace(sample, statistic=statistic) if statistic.failed else Verdict(PASSED, statistic)
+
+
+def _furthest(study: Study, individuals: np.ndarray, draws: int) -> np.ndarray:
+    """Each individual's largest score among its unknowns, at the median over some draws."""
+    fit, furthest = study.fit, np.zeros(len(individuals))
+    values = posterior_values(fit, spaced_draws(fit, draws), individuals, study.rng)
+    for entry in fit.model.theta:
+        for _, scores in pivot_scores(fit, entry, individual_site(fit, individuals), values):
+            furthest = np.maximum(furthest, np.median(np.abs(scores), axis=0))
+    return furthest

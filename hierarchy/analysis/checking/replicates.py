@@ -1,0 +1,174 @@
+"""The part of a study that is examined, and studies like it drawn from the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy.analysis.posterior_draws import posterior_values, spaced_draws
+from hierarchy.data import forward
+from hierarchy.data.design import Design
+from hierarchy.data.scope import Values
+from hierarchy.data.subsets import restricted
+from hierarchy.description.entries import INDIVIDUAL, Entry
+from hierarchy.description.own import SequentialLikelihood
+from hierarchy.errors import ModelError
+from hierarchy.results.fit import Fit
+
+MOST_INDIVIDUALS = 3000
+MOST_ROWS = 60_000
+MOST_ROWS_EACH = 2000
+_FEWEST_ROWS_EACH = 100
+_STRETCHES = 10
+_MOST_CATEGORIES = 6
+_VALUES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One number for each row, in each study: an outcome, or the indicator of one category."""
+
+    name: str
+    values: np.ndarray
+    """(studies, rows), by individual and then in order of trial."""
+    counts: np.ndarray
+    """The rows of each individual who has any."""
+    binary: bool
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, np.cumsum(self.counts) - self.counts, axis=-1)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each individual, repeated along its rows."""
+        return np.repeat(values, self.counts, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Statistics (studies, individuals) of one series."""
+
+    name: str
+    individuals: np.ndarray
+    """Their positions in the fit's design."""
+    counts: np.ndarray
+    binary: bool
+    statistics: dict[str, np.ndarray]
+
+
+type Measure = Callable[[Series], dict[str, np.ndarray]]
+
+
+class Study:
+    """All of a small study; of a large one, a random sample of individuals."""
+
+    def __init__(self, fit: Fit, replicates: int, rng: np.random.Generator) -> None:
+        self.fit, self.model, self.replicates, self.rng = fit, fit.model, replicates, rng
+        self.draws = spaced_draws(fit, replicates)
+        dists = (entry.distribution for entry in fit.model.outcomes)
+        self._sequential = next((d for d in dists if isinstance(d, SequentialLikelihood)), None)
+        self.design, self.individuals = restricted(fit.design, self._rows())
+        self.whole = len(self.individuals) == fit.design.size(INDIVIDUAL)
+        self._kinds = {entry.name: self._kind(entry) for entry in fit.model.outcomes}
+
+    def _rows(self) -> np.ndarray:
+        design = self.fit.design
+        codes = design.individuals.codes
+        counts = np.bincount(codes)
+        cap = int(np.clip(MOST_ROWS // len(counts), _FEWEST_ROWS_EACH, MOST_ROWS_EACH))
+        sample = self.rng.permutation(len(counts))[:MOST_INDIVIDUALS]
+        sample = sample[np.cumsum(np.minimum(counts[sample], cap)) <= MOST_ROWS]
+        rows = np.flatnonzero(np.isin(codes, sample))
+        keys = [codes[rows]]
+        if dist := self._sequential:
+            blocks = [design.labels[dist.reset].codes[rows]] if dist.reset else []
+            keys = [design.numbers[dist.order][rows], *blocks, *keys]
+        rows = rows[np.lexsort(keys)]
+        place = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
+        if self._sequential:
+            return rows[place < cap]
+        # Stretches from start to end keep both neighbouring trials and the course of the session.
+        length = counts[codes[rows]]
+        return rows[(length <= cap) | (place % (length / _STRETCHES) < cap / _STRETCHES)]
+
+    def _kind(self, entry: Entry) -> tuple[np.ndarray | None, bool]:
+        """The commonest categories, if it has any; and whether it is read on a log scale."""
+        x = self.design.outcomes[entry.name][self.design.present(entry.name)]
+        if entry.ndim or entry.name in self.model.categories:
+            totals = np.abs(x).sum(axis=0) if entry.ndim else np.bincount(x.astype(int))
+            # Of two categories, the second says nothing that the first does not.
+            most = 1 if len(totals) == 2 and entry.name in self.model.categories else None
+            return np.sort(np.argsort(-totals)[: most or _MOST_CATEGORIES]), False
+        return None, any(part.name == "LogNormal" for part in entry.distribution.within()) and bool(
+            np.all(x > 0)
+        )
+
+    def measured(self, level: str, measure: Measure) -> list[Measured]:
+        """`measure` of the data and of replicates, in which everything from `level` down is new.
+
+        The level is "prior", "individuals" or "rows". Raises ModelError if they cannot be drawn.
+        """
+        fit, model, count = self.fit, self.model, self.replicates
+        if fit.design.weights is not None:
+            raise ModelError("The rows were reduced to totals as they were read.")
+        above: Values = {name: x[self.draws] for name, x in fit.gamma.items()}
+        if level == "prior":
+            above = forward.draw(model, fit.design, model.gamma, {}, self.rng, count)
+        found: dict[str, list[Measured]] = {}
+        for part, individuals in self._parts():
+            if level == "rows":
+                values = posterior_values(fit, self.draws, individuals, self.rng)
+            else:
+                values = forward.draw(model, part, model.theta, above, self.rng, count)
+            values = forward.draw(model, part, model.outcomes, values, self.rng, count)
+            for series, members in self._series(part, values):
+                facts = individuals[members], series.counts, series.binary
+                each = Measured(series.name, *facts, measure(series))
+                found.setdefault(series.name, []).append(each)
+        return [_joined(parts) for parts in found.values()]
+
+    def _parts(self) -> Iterator[tuple[Design, np.ndarray]]:
+        """A few individuals at a time, which bounds the memory."""
+        codes = self.design.individuals.codes
+        batch = (self.design.individuals.first * self.replicates // _VALUES_AT_ONCE)[codes]
+        for rows in np.split(np.arange(len(codes)), np.flatnonzero(np.diff(batch)) + 1):
+            part, kept = restricted(self.design, rows)
+            yield part, self.individuals[kept]
+
+    def _series(self, part: Design, drawn: Values) -> Iterator[tuple[Series, np.ndarray]]:
+        for entry in self.model.outcomes:
+            name, present = entry.name, part.present(entry.name)
+            if not present.any():
+                continue
+            x = np.concatenate([part.outcomes[name][None], drawn[name]])
+            x = x if present.all() else x[:, present]
+            members, counts = np.unique(part.individuals.codes[present], return_counts=True)
+            categories, logged = self._kinds[name]
+            if categories is None:
+                x = np.log(np.maximum(x, 1e-300)) if logged else x
+                binary = self._binary(entry)
+                yield Series(f"log({name})" if logged else name, x, counts, binary), members
+                continue
+            labels = part.coords[entry.dims[0] if entry.ndim else self.model.categories[name]]
+            for at in categories:
+                values = x[..., at] if entry.ndim else (x == at).astype(float)
+                yield Series(f"{name}[{labels[at]}]", values, counts, not entry.ndim), members
+
+    def _binary(self, entry: Entry) -> bool:
+        dist, x = entry.distribution, self.design.outcomes[entry.name]
+        by_law = all(d.name == "Bernoulli" for d in dist.within() if not d.parts)
+        return by_law or (dist.name == "Sequential" and bool(np.isin(x[x == x], (0, 1)).all()))
+
+
+def _joined(parts: list[Measured]) -> Measured:
+    first = parts[0]
+    statistics = {
+        name: np.concatenate([part.statistics[name] for part in parts], axis=1)
+        for name in first.statistics
+    }
+    return Measured(
+        first.name,
+        np.concatenate([part.individuals for part in parts]),
+        np.concatenate([part.counts for part in parts]),
+        first.binary,
+        {name: np.clip(np.nan_to_num(x), -1e100, 1e100) for name, x in statistics.items()},
+    )

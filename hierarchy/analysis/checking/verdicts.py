@@ -1,0 +1,120 @@
+"""From statistics of the data and of replicated studies to one p-value for a check.
+
+Arrays have a first axis of studies: the observed one, then the replicates. Every step treats all
+of them alike, so that the observed study's rank is uniform if it is one more replicate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import special
+
+PASSED = "The data look like the model's own."
+_TAIL = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """The most extreme of a check's statistics, in the data and in studies drawn from the model."""
+
+    label: str
+    observed: float
+    replicated: np.ndarray = field(repr=False)
+    p_value: float
+    """Of the whole check: it allows for having picked the most extreme statistic."""
+    failed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One statistic of a check. `high` and `low` say what each extreme means, if it counts."""
+
+    label: str
+    values: np.ndarray
+    high: str | None = None
+    low: str | None = None
+    individuals: np.ndarray | None = None
+    """If the statistic is the largest of the individuals' own: their positions in the design."""
+    each: np.ndarray | None = None
+    """And their observed values."""
+
+
+@dataclass(frozen=True)
+class Misfit:
+    individual: int
+    statistic: str
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    detail: str
+    statistic: Statistic | None = None
+    """None if the check does not apply."""
+    misfits: tuple[Misfit, ...] = ()
+
+
+def mid_ranks(values: np.ndarray) -> np.ndarray:
+    """The share of studies below each value, counting ties as half."""
+    from scipy.stats import rankdata
+
+    return (rankdata(values, axis=0) - 0.5) / len(values)
+
+
+def normal_scores(values: np.ndarray, ranks: np.ndarray | None = None) -> np.ndarray:
+    """Each column on a standard normal scale.
+
+    Ranks cannot tell the far from the very far, so each tail is a line fitted to its normal plot.
+    """
+    scores = special.ndtri(mid_ranks(values) if ranks is None else ranks)
+    ordered, by_rank = np.sort(values, axis=0), np.sort(scores, axis=0)
+    tail = int(len(values) * _TAIL)
+    for sign in (1, -1):
+        x, z = (sign * each[::sign][-tail - 1 :] for each in (ordered, by_rank))
+        # The furthest value is left out of the fit, unless it alone lies past the edge.
+        fitted = np.where(x[-2] > x[0], np.minimum(x, x[-2]), x)
+        study, column = np.nonzero(sign * values > x[0])
+        slope = (z - z[0]).sum(axis=0)[column] / (fitted - x[0]).sum(axis=0)[column]
+        excess = sign * values[study, column] - x[0, column]
+        scores[study, column] = sign * np.minimum(z[0, column] + slope * excess, 1e6)
+    return scores
+
+
+def largest(
+    label: str, each: np.ndarray, meaning: str, individuals: np.ndarray | None
+) -> Candidate:
+    """The largest of each study's values (studies, units), which can name who holds it."""
+    return Candidate(label, each.max(axis=1), meaning, individuals=individuals, each=each[0])
+
+
+def judged(candidates: Sequence[Candidate], alpha: float, otherwise: str) -> Verdict:
+    """Ranks each study by its most extreme statistic. `otherwise` says why there may be none."""
+    if not candidates:
+        return Verdict(otherwise)
+    values = np.column_stack([candidate.values for candidate in candidates])
+    values = np.clip(np.nan_to_num(values), -1e150, 1e150)
+    # Ranks give each statistic the same chance, however heavy its tails. Distance breaks ties.
+    ranks = mid_ranks(values)
+    scores = special.ndtri(ranks) + 1e-6 * np.arcsinh(normal_scores(values, ranks))
+    high, low = (np.array([bool(getattr(c, end)) for c in candidates]) for end in ("high", "low"))
+    extremes = np.maximum(np.where(high, scores, -np.inf), np.where(low, -scores, -np.inf))
+    worst, at = extremes.max(axis=1), int(extremes[0].argmax())
+    p_value, chosen = float(np.mean(worst >= worst[0])), candidates[at]
+    failed = p_value <= alpha
+    statistic = Statistic(chosen.label, float(values[0, at]), values[1:, at], p_value, failed)
+    if not failed:
+        return Verdict(PASSED, statistic)
+    meaning = chosen.high if scores[0, at] > 0 else chosen.low
+    misfits = (misfit for c in candidates for misfit in _misfits(c, alpha))
+    return Verdict(f"{meaning}.", statistic, tuple(misfits))
+
+
+def _misfits(candidate: Candidate, alpha: float) -> list[Misfit]:
+    """Those who lie further out than the furthest individual of nearly every replicate."""
+    if candidate.individuals is None or candidate.each is None:
+        return []
+    ordered = np.sort(candidate.values[1:])
+    p = (1 + len(ordered) - np.searchsorted(ordered, candidate.each)) / len(candidate.values)
+    named = [k for k in np.argsort(-candidate.each) if p[k] <= alpha]
+    return [Misfit(int(candidate.individuals[k]), candidate.label, float(p[k])) for k in named]

@@ -1,0 +1,1 @@
+"""The parts of `hy.compare`: whether fits share their data, and how well each predicts."""

@@ -1,0 +1,153 @@
+"""log p(x_k | the other individuals), with θ_k integrated out."""
+
+import warnings
+from dataclasses import dataclass, fields
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from hierarchy import ops, parallel
+from hierarchy.analysis.comparing.marginals import sampled_marginals
+from hierarchy.analysis.finding import doubts_of
+from hierarchy.analysis.posterior_draws import spaced_draws
+from hierarchy.data.subsets import withheld
+from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.errors import listing
+from hierarchy.fitting import METHODS, fit_design
+from hierarchy.results.diagnostics import MAX_PARETO_K
+from hierarchy.results.fit import Fit
+
+MOST_SMOOTHED = 1000
+MOST_REFITS = 10
+_PAIRS = 30_000_000
+_FEWEST_DRAWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """An element for each individual."""
+
+    elpd: np.ndarray
+    pareto_k: np.ndarray
+    """NaN where no weights were smoothed."""
+    error: float = 0.0
+    """The numerical standard error of the sum, where θ was integrated out by simulation."""
+    refits: int = 0
+    doubts: tuple[str, ...] = ()
+
+
+def needs_folds(fit: Fit) -> bool:
+    """Whether reweighting its draws of γ cannot stand in for leaving an individual out."""
+    return bool(fit.model.gamma) and (not fit.integrator or fit.method == "empirical")
+
+
+@ops.quietly
+def by_reweighting(fit: Fit, rng: np.random.Generator) -> Predictions:
+    """ArviZ's PSIS-LOO on the marginal likelihoods, and a refit where its weights fail."""
+    everyone = np.arange(fit.design.size(INDIVIDUAL))
+    pareto_k = np.full(len(everyone), np.nan)
+    if not fit.model.gamma:
+        elpd, variance = _predictive(fit, fit, everyone, rng)
+        return Predictions(elpd, pareto_k, float(np.sqrt(variance.sum())))
+    elpd, sway = _roughly(fit, everyone)
+    smoothed = np.sort(np.argsort(-sway)[:MOST_SMOOTHED])
+    elpd[smoothed], pareto_k[smoothed] = _smoothed(fit, smoothed)
+    worst = np.argsort(-np.nan_to_num(pareto_k, nan=-np.inf))
+    failed = worst[pareto_k[worst] > MAX_PARETO_K]
+    doubts: list[str] = []
+    for individual in failed[:MOST_REFITS, None]:
+        again = refitted(fit, individual, rng)
+        elpd[individual], pareto_k[individual] = _predictive(fit, again, individual, rng)[0], np.nan
+        doubts += [f"In a refit: {doubt}" for doubt in doubts_of(again)]
+    if len(left := failed[MOST_REFITS:]):
+        doubts.append(
+            f"Pareto k is above {MAX_PARETO_K} for {len(left)} individuals "
+            f"({listing(fit.design.individuals.labels[left])}). Pass folds= to refit instead."
+        )
+    return Predictions(elpd, pareto_k, 0.0, len(failed) - len(left), tuple(doubts[-2:]))
+
+
+def _roughly(fit: Fit, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Plain importance sampling on few draws, and how much each individual sways γ.
+
+    Among very many individuals most sway it so little that this is as good as smoothing.
+    """
+    assert fit.integrator
+    elpd, sway = np.zeros((2, len(everyone)))
+    if len(everyone) > MOST_SMOOTHED:
+        count = int(np.clip(_PAIRS // len(everyone), _FEWEST_DRAWS, 1000))
+        gamma = parallel.some(fit.gamma, spaced_draws(fit, count))
+        for part in parallel.slices(len(everyone), count, 2**21):
+            logs = fit.integrator.pointwise(gamma, everyone[part])
+            elpd[part] = np.log(count) - special.logsumexp(-logs, axis=0)
+            sway[part] = np.nan_to_num(logs.var(axis=0), nan=np.inf)
+    return elpd, sway
+
+
+def _smoothed(fit: Fit, individuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from arviz_stats import loo
+    from arviz_stats.base import array_stats
+
+    assert fit.integrator
+    logs = fit.integrator.pointwise(fit.gamma, individuals)
+    elpd, pareto_k = logs[0].copy(), np.full(len(individuals), np.nan)
+    # An individual with no rows has the same likelihood at every draw, and no weights to smooth.
+    moves = np.ptp(logs, axis=0) > 1e-9
+    if moves.any():
+        by_chain = logs[:, moves].reshape(fit.settings["chains"], -1, moves.sum())
+        efficiency = array_stats.ess(by_chain.sum(axis=2), method="mean") / len(logs)
+        group = xr.DataTree(xr.Dataset({"x": (("chain", "draw", INDIVIDUAL), by_chain)}))
+        # ArviZ warns of a high Pareto k, which the caller deals with.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            tree = xr.DataTree(children={"log_likelihood": group})
+            found = loo(tree, pointwise=True, reff=float(np.fmin(efficiency, 1)))
+        elpd[moves] = found.elpd_i.values
+        pareto_k[moves] = np.nan_to_num(found.pareto_k.values, nan=np.inf)
+    return elpd, pareto_k
+
+
+@ops.quietly
+def by_folds(fit: Fit, folds: np.ndarray, rng: np.random.Generator) -> Predictions:
+    """Refits without each fold. `folds` holds each individual's."""
+    if not fit.model.gamma:
+        return by_reweighting(fit, rng)
+    elpd, variance = np.zeros((2, len(folds)))
+    doubts: list[str] = []
+    for fold in np.unique(folds):
+        members = np.flatnonzero(folds == fold)
+        again = refitted(fit, members, rng)
+        elpd[members], variance[members] = _predictive(fit, again, members, rng)
+        doubts += [f"In a refit: {doubt}" for doubt in doubts_of(again)]
+    error, refits = float(np.sqrt(variance.sum())), len(np.unique(folds))
+    return Predictions(elpd, np.full(len(folds), np.nan), error, refits, tuple(doubts[:1]))
+
+
+def refitted(fit: Fit, without: np.ndarray, rng: np.random.Generator) -> Fit:
+    """The design keeps its shape, so that a compiled model serves every refit."""
+    kind, settings = METHODS[fit.method], fit.settings
+    options = {f.name: settings[f.name] for f in fields(kind) if f.name in settings}
+    quickest = fit.integrator and fit.method != "empirical"
+    return fit_design(
+        fit.model,
+        withheld(fit.design, without),
+        method="auto" if quickest else kind(**options),
+        draws=settings["draws"],
+        chains=settings["chains"],
+        seed=rng,
+    )
+
+
+def _predictive(
+    fit: Fit, trained: Fit, individuals: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log of m(x_k | γ) averaged over another fit's γ, and the variance of that figure."""
+    if not fit.integrator:
+        return sampled_marginals(fit, trained.gamma, individuals, rng)
+    count = min(parallel.draw_count(trained.gamma), max(_PAIRS // len(individuals), _FEWEST_DRAWS))
+    gamma = parallel.some(trained.gamma, spaced_draws(trained, count))
+    parts = parallel.slices(len(individuals), count, 2**21)
+    sums = [
+        special.logsumexp(fit.integrator.pointwise(gamma, individuals[p]), axis=0) for p in parts
+    ]
+    return np.concatenate(sums) - np.log(count), np.zeros(len(individuals))

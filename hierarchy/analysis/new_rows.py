@@ -1,0 +1,171 @@
+"""New rows for a fitted model: which of their units the fit knows, and draws for all of them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.analysis.posterior_draws import posterior_values
+from hierarchy.data import forward
+from hierarchy.data.design import Design, Labels
+from hierarchy.data.reading import read
+from hierarchy.data.scope import Values
+from hierarchy.data.subsets import restricted
+from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
+from hierarchy.errors import DataError, ModelError, choices, listing
+from hierarchy.results.fit import Fit
+
+UNSEEN = -1
+
+
+class NewRows:
+    """`known` has, for each level, each unit's position in the fit, or UNSEEN."""
+
+    def __init__(self, fit: Fit, table: pd.DataFrame, new: Any) -> None:
+        self.fit, self.table = fit, self._with_individuals(fit, table)
+        design = read(
+            fit.model, self.table, nested=_nesting(fit), outcomes=False, like=self._like()
+        )
+        allowed = self._allowed(new)
+        self.known = {SHARED: np.zeros(1, np.intp)}
+        for level in (GROUP, *fit.model.per, INDIVIDUAL):
+            self.known[level] = self._found(level, design.levels[level], allowed.get(level, False))
+        self.design = self._with_every_group(design)
+        self._check_parents()
+
+    @staticmethod
+    def _with_individuals(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+        """A fit of a plain sequence has one individual, and no column for it."""
+        if INDIVIDUAL in fit.design.sources or INDIVIDUAL in table:
+            return table
+        return table.assign(**{INDIVIDUAL: fit.design.individuals.labels[0]})
+
+    def _like(self) -> Design:
+        design = self.fit.design
+        return replace(design, sources={INDIVIDUAL: INDIVIDUAL} | dict(design.sources))
+
+    def _allowed(self, new: Any) -> dict[str, Any]:
+        if not isinstance(new, Mapping):
+            return {INDIVIDUAL: new}
+        design = self.fit.design
+        levels = [level for level in design.levels if design.has_axis(level)]
+        names = {str(design.sources.get(level, level)): level for level in levels}
+        names |= {level: level for level in levels}
+        for name in new.keys() - names.keys():
+            raise ModelError(f'new= names "{name}", which is no level. {choices(name, names)}')
+        return {names[name]: labels for name, labels in new.items()}
+
+    def _found(self, level: str, units: Labels, new: Any) -> np.ndarray:
+        fitted, source = self.fit.design.levels[level].labels, self._source(level)
+        found = _positions(fitted, units.labels)
+        if isinstance(new, bool | np.bool_):
+            declared = np.full(len(found), new)
+        else:
+            listed = [new] if isinstance(new, str | tuple) or not isinstance(new, Iterable) else new
+            texts = ["/".join(map(str, x)) if isinstance(x, tuple) else x for x in listed]
+            declared = _positions(pd.Index(texts).unique(), units.labels) != UNSEEN
+            if (taken := declared & (found != UNSEEN)).any():
+                raise DataError(
+                    f'The "{source}" label(s) {listing(units.labels[taken])} are declared new, '
+                    "but are in the fit. Give the new ones labels of their own."
+                )
+        if (unseen := ~declared & (found == UNSEEN)).any():
+            hint = "new=True" if level == INDIVIDUAL else f'new={{"{level}": True}}'
+            raise DataError(
+                f'The "{source}" label(s) {listing(units.labels[unseen])} are not in the fit. If '
+                f"they are new, pass {hint}. {choices(units.labels[unseen][0], fitted, 10)}"
+            )
+        return found
+
+    def _source(self, level: str) -> str:
+        source = self.fit.design.sources.get(level, level)
+        return ", ".join(map(str, source)) if isinstance(source, list) else str(source)
+
+    def _with_every_group(self, design: Design) -> Design:
+        """A value that is given for each group names them all, whether or not they have rows."""
+        found, fitted = self.known[GROUP], self.fit.design.groups.labels
+        fresh = found == UNSEEN
+        places = np.where(fresh, len(fitted) + np.cumsum(fresh) - 1, found)
+        labels = fitted.append(design.groups.labels[fresh]) if fresh.any() else fitted
+        self.known[GROUP] = np.append(np.arange(len(fitted)), found[fresh])
+        groups = Labels(places[design.groups.codes], labels)
+        return replace(design, levels={**design.levels, GROUP: groups})
+
+    def _check_parents(self) -> None:
+        """A known unit stays within the units that it was fitted in."""
+        model, fitted, design = self.fit.model, self.fit.design, self.design
+        pairs = {(INDIVIDUAL, GROUP)} | {
+            (entry.level, model.entries[name].level)
+            for entry in model.latents
+            for name in model.unknowns(entry.nodes)
+        }
+        for level, above in sorted(pairs):
+            if above in (level, SHARED):
+                continue
+            found, now = self.known[level], self.known[above][design.parent(above, level)]
+            if (moved := (found != UNSEEN) & (now != fitted.parent(above, level)[found])).any():
+                raise DataError(
+                    f'The "{self._source(level)}" label(s) '
+                    f"{listing(design.levels[level].labels[moved])} were fitted in another "
+                    f'"{self._source(above)}". Correct the rows, or give new labels and pass new=.'
+                )
+
+    def drawn(self, draws: np.ndarray, rng: np.random.Generator) -> Values:
+        """Every unknown at these draws: the posterior's where known, and else a draw of its own."""
+        fit, design, own = self.fit, self.design, self.known[INDIVIDUAL]
+        posterior = posterior_values(fit, draws, own[own != UNSEEN], rng)
+        values: Values = {}
+        for entry in fit.model.latents:
+            found, x = self.known[entry.level], posterior[entry.name]
+            seen = found != UNSEEN
+            filled = np.empty((len(draws), *design.shape(entry)))
+            filled[:, seen] = x if entry.level == INDIVIDUAL else x[:, found[seen]]
+            if not seen.all():
+                fresh = _only(design, entry.level, ~seen)
+                cut = {
+                    name: v[:, ~seen] if fit.model.entries[name].level == entry.level else v
+                    for name, v in values.items()
+                }
+                drawn = forward.draw(fit.model, fresh, [entry], cut, rng, len(draws))
+                filled[:, ~seen] = drawn[entry.name]
+            values[entry.name] = filled
+        return values
+
+
+def _only(design: Design, level: str, wanted: np.ndarray) -> Design:
+    """One row for each wanted unit of a level, which then has no other units."""
+    units = design.levels[level]
+    part, _ = restricted(design, units.first[wanted])
+    kept = Labels(np.arange(wanted.sum()), units.labels[wanted])
+    return replace(part, levels={**part.levels, level: kept})
+
+
+def _positions(known: pd.Index, labels: pd.Index) -> np.ndarray:
+    """Finds 7 among 7, 7.0 or "7"."""
+    found = known.get_indexer(labels)
+    if (found == UNSEEN).any() and known.dtype != labels.dtype:
+        found = np.where(found == UNSEEN, known.astype(str).get_indexer(labels.astype(str)), found)
+    return found
+
+
+def _nesting(fit: Fit) -> dict[str, list[str]]:
+    """The `nested=` of the fit, read back from its labels, which are "parent/own"."""
+    design, nested = fit.design, {}
+    order = [level for level in (GROUP, *fit.model.per, INDIVIDUAL) if design.has_axis(level)]
+    for position, level in enumerate(order):
+        units = design.levels[level]
+        if units.own is None:
+            continue
+        above = [parent for parent in order[:position] if design.nests(level, parent)]
+        for parents in (p for n in range(len(above)) for p in permutations(above, n + 1)):
+            labels = units.own.astype(str)
+            for parent in reversed(parents):
+                names = design.levels[parent].labels.astype(str)
+                labels = names[design.parent(parent, level)] + "/" + labels
+            if (labels == units.labels).all():
+                nested[level] = list(parents)
+                break
+    return nested

@@ -1,0 +1,206 @@
+"""`hy.predict`: new rows, of known individuals and of new ones."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hierarchy import ops, parallel
+from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.new_rows import UNSEEN, NewRows
+from hierarchy.analysis.posterior_draws import spaced_draws
+from hierarchy.data import forward
+from hierarchy.data.scope import Scope, Site
+from hierarchy.data.table import as_frame, is_table
+from hierarchy.description.entries import INDIVIDUAL, OBSERVED, Entry
+from hierarchy.description.nodes import Name
+from hierarchy.errors import DataError, ModelError, choices
+from hierarchy.fitting import Seed, as_seed, whole_number
+from hierarchy.laws import TABLE
+from hierarchy.results.fit import Fit
+from hierarchy.results.individuals import element_names
+from hierarchy.results.summary import interval_levels
+from hierarchy.results.tree import MAX_VALUES, STORED_VALUES
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Finding):
+    """`table` has a row for each new row, or each average, and each predicted quantity."""
+
+    draws: xr.DataArray
+    """(draw, row), where `row` runs over the table's rows. One draw is one joint future."""
+
+
+def predict(
+    fit: Fit,
+    rows: Any,
+    *,
+    new: bool | Hashable | Sequence[Hashable] | Mapping[str, Any] = False,
+    on: str | None = None,
+    by: Hashable | Sequence[Hashable] | None = None,
+    prob: float = 0.95,
+    draws: int | None = None,
+    seed: Seed = None,
+) -> Prediction:
+    """The posterior predictive distribution of new rows.
+
+    Args:
+        rows: a table with the fitted table's columns; it needs no outcomes.
+        new: True if unseen individuals are new, or their labels. Each gets its own draw from Q,
+            which its rows share. For other levels, a dict: `{"individual": True, "item": ["x"]}`.
+        on: the entry to predict. Left out, every outcome.
+        by: columns within which to average the rows, in each draw; `[]` averages all of them.
+        draws: how many to make. Left out, one for each of the fit's.
+        seed: left out, the fit's own.
+    """
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+    if not is_table(rows):
+        raise DataError(f"predict takes a table of the rows to predict, not {rows!r:.80}.")
+    levels, entries = interval_levels(prob), _entries(fit, on)
+    future = NewRows(fit, as_frame(rows), new)
+    cells, keys = _cells(future, by)
+    names = [name for entry in entries for name in _names(fit, entry)]
+    count = fit.settings["chains"] * fit.settings["draws"]
+    count = count if draws is None else whole_number(draws, "draws", 10)
+    _check_size(count, len(future.design) * len(names), len(keys) * len(names))
+    rng = np.random.default_rng([fit.seed if seed is None else as_seed(seed), 8])
+    drawn, expected = _simulated(future, entries, cells, spaced_draws(fit, count), rng)
+    table = keys.iloc[np.repeat(np.arange(len(keys)), len(names))]
+    figures = {"quantity": np.tile(names, len(keys))} | _figures(drawn, expected, levels)
+    table = table.rename(columns={name: f"{name}_" for name in figures}).assign(**figures)
+    result = Prediction(
+        table,
+        _reading(future, by, prob, expected is not None),
+        xr.DataArray(drawn, dims=("draw", "row")),
+        doubts=doubts_of(fit),
+    )
+    result.warn()
+    return result
+
+
+def _entries(fit: Fit, on: str | None) -> Sequence[Entry]:
+    valid = {name: entry for name, entry in fit.model.entries.items() if not entry.hidden}
+    if on is not None and (not isinstance(on, str) or on not in valid):
+        raise ModelError(f'on= names an entry, and the model has no "{on}". {choices(on, valid)}')
+    return fit.model.outcomes if on is None else [valid[on]]
+
+
+def _categories(fit: Fit, entry: Entry) -> tuple[Hashable, ...]:
+    """The labels of a choice, which is predicted as an indicator for each."""
+    axis = None if entry.ndim else fit.model.categories.get(entry.name)
+    return fit.design.coords[axis] if axis else ()
+
+
+def _names(fit: Fit, entry: Entry) -> list[str]:
+    chosen = [f"{entry.name}[{label}]" for label in _categories(fit, entry)]
+    return chosen or element_names(fit, entry)
+
+
+def _cells(future: NewRows, by: Any) -> tuple[np.ndarray | None, pd.DataFrame]:
+    """Each row's average, if there are any, and the columns that say what is predicted."""
+    table, design = future.table, future.design
+    if by is None:
+        sources = (x for name, x in design.sources.items() if name not in design.outcomes)
+        used = [c for x in sources for c in (x if isinstance(x, list) else [x])]
+        return None, table[[column for column in table.columns if column in used]]
+    columns = list(by) if isinstance(by, list | tuple) else [by]
+    for column in columns:
+        if column not in table.columns:
+            raise DataError(f'by= names "{column}", no column. {choices(column, table.columns)}')
+    if not columns:
+        return np.zeros(len(table), np.intp), pd.DataFrame({"rows": [len(table)]})
+    grouped = table.groupby(columns, dropna=False, observed=True)
+    name = "rows_" if "rows" in columns else "rows"
+    return grouped.ngroup().to_numpy(), grouped.size().rename(name).reset_index()
+
+
+def _check_size(draws: int, computed: int, kept: int) -> None:
+    most = min(2 * MAX_VALUES // computed, STORED_VALUES // kept)
+    if draws > most:
+        fewer = f"Pass draws={most} or fewer, average" if most >= 10 else "Average"
+        raise ModelError(
+            f"{draws:,} draws of {computed:,} values pass the limits: {STORED_VALUES:,} numbers "
+            f"kept and {2 * MAX_VALUES:,} drawn. {fewer} with by=, or predict fewer rows at a time."
+        )
+
+
+@ops.quietly
+def _simulated(
+    future: NewRows,
+    entries: Sequence[Entry],
+    cells: np.ndarray | None,
+    draws: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values (draws, the table's rows), and their means given the unknowns if all have one."""
+    fit, design = future.fit, future.design
+    site, model = Site.of(design, OBSERVED), fit.model
+    with_means = all(e in model.outcomes and e.distribution.name in TABLE for e in entries)
+    needed = model.sources([Name(entry.name) for entry in entries]) & design.outcomes.keys()
+    order = np.zeros(0) if cells is None else np.argsort(cells, kind="stable")
+
+    def laid_out(parts: list[np.ndarray]) -> np.ndarray:
+        x = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
+        if cells is not None:
+            sizes = np.bincount(cells)
+            x = np.add.reduceat(x[:, order], np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
+        return x.reshape(len(x), -1)
+
+    drawn, expected = [], []
+    for part in parallel.slices(len(draws), len(design), 2**20):
+        values, count = future.drawn(draws[part], rng), part.stop - part.start
+        if needed:
+            values = forward.draw(model, design, model.outcomes, values, rng, count)
+        scope = Scope(model, site, values)
+        drawn.append(laid_out([_value(fit, scope, entry, count) for entry in entries]))
+        if with_means:
+            expected.append(laid_out([_mean(fit, scope, entry, count) for entry in entries]))
+    return np.concatenate(drawn), np.concatenate(expected) if with_means else None
+
+
+def _value(fit: Fit, scope: Scope, entry: Entry, count: int) -> np.ndarray:
+    shape = (count, len(scope.site), *fit.design.event_shape(entry))
+    x = np.broadcast_to(scope(Name(entry.name)).value, shape)
+    labels = _categories(fit, entry)
+    return (x[..., None] == np.arange(len(labels))).astype(float) if labels else x
+
+
+def _mean(fit: Fit, scope: Scope, entry: Entry, count: int) -> np.ndarray:
+    law: Any = scope.law(entry)
+    labels = _categories(fit, entry)
+    event = (len(labels),) if labels else fit.design.event_shape(entry)
+    return np.broadcast_to(law.p.value if labels else law.mean(), (count, len(scope.site), *event))
+
+
+@ops.quietly
+def _figures(
+    drawn: np.ndarray, expected: np.ndarray | None, levels: tuple[float, float]
+) -> dict[str, np.ndarray]:
+    # No interpolation, so that the ends of an interval for a count are counts.
+    lower, median, upper = np.quantile(drawn, [levels[0], 0.5, levels[1]], 0, method="inverted_cdf")
+    mean = (drawn if expected is None else expected).mean(axis=0)
+    figures = {"mean": mean, "sd": drawn.std(axis=0, ddof=1), "median": median}
+    figures |= {"lower": lower, "upper": upper}
+    if expected is not None:
+        figures["expected_lower"], figures["expected_upper"] = np.quantile(expected, levels, axis=0)
+    return figures
+
+
+def _reading(future: NewRows, by: Any, prob: float, with_means: bool) -> str:
+    fresh = future.known[INDIVIDUAL] == UNSEEN
+    parts = [
+        f"Predicted {len(future.design):,} row(s), of {(~fresh).sum():,} known and "
+        f"{fresh.sum():,} new individual(s)."
+    ]
+    if fresh.any():
+        parts.append("Each new individual has its own draw from Q, which its rows share.")
+    if by is not None:
+        parts.append("The rows were averaged within each draw, and then summarised.")
+    parts.append(f"The value lies from lower to upper with probability {100 * prob:g}%.")
+    if with_means:
+        parts.append("expected_lower and expected_upper leave out the noise of single rows.")
+    return " ".join(parts)
