@@ -1,0 +1,208 @@
+"""Turns a description and its design into a `pm.Model`, entry by entry."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+from pytensor.raise_op import Assert
+
+from hierarchy.data import forward
+from hierarchy.data.design import Design
+from hierarchy.data.merging import Rows, observed_rows
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.data.sequences import Sequences
+from hierarchy.description.entries import INDIVIDUAL, OBSERVED, Entry
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Name
+from hierarchy.description.own import SequentialLikelihood
+from hierarchy.errors import ModelError
+from hierarchy.families import Conjugate, Family, conjugate_family
+from hierarchy.laws.values import Value, as_value
+from hierarchy.ops import Array
+
+_SAME_OUTCOMES = Assert("This density is for the table that hy.build was given. Build it again.")
+
+
+def build_model(model: Model, design: Design, collapsed: bool = False) -> pm.Model:
+    """Variables have the entries' names, and the axes `design.dims(entry)`."""
+    if not (collapsed and model.theta):
+        return Builder(model, design).build()
+    family = conjugate_family(model, design)
+    if family is None:
+        raise ModelError(
+            "collapsed=True needs individuals that form a conjugate pair with one outcome, such as "
+            "Beta with Binomial, and these do not. Leave it out; or, for one continuous unknown "
+            'for each individual, use hy.fit(method="collapsed"), which integrates numerically.'
+        )
+    return CollapsedBuilder(family).build()
+
+
+def total(log_density: Callable[[Values], Array], values: Values) -> Array:
+    """The sum of `log_density(values)`, made on stand-ins for the values.
+
+    A scan copies the graph behind its inputs into itself, where PyMC cannot find random variables.
+    """
+    plain, behind = {}, {}
+    for name, x in values.items():
+        raw = as_value(x).raw
+        behind[stand_in := raw.type()] = raw
+        plain[name] = type(x)(stand_in, x.ndim) if isinstance(x, Value) else stand_in
+    return graph_replace(pt.sum(log_density(plain)), behind, strict=False)
+
+
+class Builder:
+    def __init__(self, model: Model, design: Design) -> None:
+        self.model, self.design = model, design
+        self.values: Values = {}
+
+    def build(self) -> pm.Model:
+        with pm.Model(model=None) as built:
+            for entry in self.unobserved():
+                self.values[entry.name] = (self.latent if entry.random else self.derived)(entry)
+            for number, term in enumerate(self.model.potentials):
+                added = self.scope(self.model.level_of([term]))(term).value
+                pm.Potential(self.unused(f"potential_{number}"), pt.as_tensor(added))
+            for entry in self.model.outcomes:
+                self.outcome(entry)
+        return built
+
+    def unobserved(self) -> list[Entry]:
+        return forward.varying(self.model)
+
+    def scope(self, level: str) -> Scope:
+        if self.design.has_axis(level):
+            return Scope(self.model, Site.of(self.design, level), self.values)
+        # One row, and no array of them, so that covariates too have no axis of units.
+        return Scope(self.model, Site(self.design, np.array(0), level), self.values)
+
+    def unused(self, name: str) -> str:
+        """PyMC refuses a dimension or a second variable with the name of a variable."""
+        return self.unused(name + "_") if name in self.model.entries else name
+
+    def dimension(self, name: str, labels: Iterable[Hashable]) -> str:
+        pm.modelcontext(None).add_coord(self.unused(name), list(labels))
+        return self.unused(name)
+
+    def event_dims(self, entry: Entry) -> list[str]:
+        return [self.dimension(name, self.design.coords[name]) for name in entry.dims]
+
+    def dims(self, entry: Entry) -> list[str] | None:
+        dims = self.event_dims(entry)
+        if self.design.has_axis(entry.level):
+            dims.insert(0, self.dimension(entry.level, self.design.levels[entry.level].labels))
+        return dims or None
+
+    def shape(self, entry: Entry) -> tuple[int, ...]:
+        return self.design.shape(entry)[not self.design.has_axis(entry.level) :]
+
+    def latent(self, entry: Entry) -> Array:
+        law = self.scope(entry.level).law(entry)
+        variable = law.pymc(entry.name, dims=self.dims(entry), shape=self.shape(entry))
+        return variable.astype(float)
+
+    def derived(self, entry: Entry) -> Array:
+        value = pt.as_tensor(self.scope(entry.level)(Name(entry.name)).value)
+        if value.type.shape != self.shape(entry):
+            value = pt.broadcast_to(value, self.shape(entry))
+        return pm.Deterministic(entry.name, value, dims=self.dims(entry))
+
+    def row_dims(self, entry: Entry) -> list[str]:
+        """An outcome with gaps has an axis of its own. Rows are labelled by their positions."""
+        present = self.design.present(entry.name)
+        name = "row" if present.all() else f"{entry.name}_rows"
+        return [self.dimension(name, np.flatnonzero(present).tolist()), *self.event_dims(entry)]
+
+    def outcome(self, entry: Entry) -> None:
+        rows = observed_rows(self.model, self.design, entry)
+        if isinstance(entry.distribution, SequentialLikelihood):
+            sequences = Sequences(self.model, self.design, entry)
+            variable = self.joint(entry, [], lambda v: sequences.log_density(v, data=pt.as_tensor))
+        elif rows.weights is not None:
+            return self.weighted(rows)
+        elif len(rows.x):
+            variable = rows.law(self.values).pymc(
+                entry.name, observed=rows.x, dims=self.row_dims(entry), shape=rows.x.shape
+            )
+        else:
+            return None
+        # An outcome that another uses as a covariate passes on its draws in predictive sampling.
+        column = pt.as_tensor(self.design.outcomes[entry.name])
+        self.values[entry.name] = column[rows.site.units(OBSERVED)].set(variable)
+        return None
+
+    def weighted(self, rows: Rows) -> None:
+        """Reduced rows are no observations that could be drawn again, only a likelihood."""
+        constant = rows.constants().sum()
+        if self.design.log_constants is not None and rows.entry is self.model.outcomes[0]:
+            constant += self.design.log_constants.sum()
+        density = pt.sum(rows.log_density(self.values, data=pt.as_tensor))
+        pm.Potential(self.unused(f"{rows.entry.name}_likelihood"), density + constant)
+
+    def joint(
+        self, entry: Entry, hidden: Sequence[Entry], log_density: Callable[[Values], Array]
+    ) -> Array:
+        """One observed variable for rows that are not independent.
+
+        `hidden` are the unknowns that `log_density` integrates out. Predictions draw them anew.
+        """
+        model, design = self.model, self.design
+        used = model.sources(node for each in (*hidden, entry) for node in each.nodes)
+        parents = [model.entries[name] for name in self.values if name in used]
+        names, present = [parent.name for parent in parents], design.present(entry.name)
+        observed = design.outcomes[entry.name][present]
+
+        def logp(x: Array, _: Array, *values: Array) -> Array:
+            density = total(log_density, dict(zip(names, values, strict=True)))
+            return _SAME_OUTCOMES(density, pt.eq(x, observed).all())
+
+        def random(_: Array, *values: np.ndarray, rng: np.random.Generator, size: Array) -> Array:
+            pairs = zip(parents, values, strict=True)
+            given = {e.name: np.reshape(x, (1, *design.shape(e))) for e, x in pairs}
+            return forward.draw(model, design, [*hidden, entry], given, rng, 1)[entry.name][0][
+                present
+            ]
+
+        # PyMC reads the shape of a draw from the arguments, so the first of them has that shape.
+        arguments = [pt.zeros(observed.shape), *(self.values[name] for name in names)]
+        axes = [
+            f"({','.join(f'a{number}_{axis}' for axis in range(argument.ndim))})"
+            for number, argument in enumerate(arguments)
+        ]
+        return pm.CustomDist(
+            entry.name,
+            *arguments,
+            logp=logp,
+            random=random,
+            signature=f"{','.join(axes)}->{axes[0]}",
+            observed=observed,
+            dims=self.row_dims(entry),
+            class_name="Marginal" if hidden else entry.distribution.name,
+        )
+
+
+class CollapsedBuilder(Builder):
+    def __init__(self, family: Family) -> None:
+        super().__init__(family.model, family.design)
+        self.family = family
+
+    def unobserved(self) -> list[Entry]:
+        theta = {entry.name for entry in self.model.theta}
+        return [e for e in super().unobserved() if not self.model.unknowns([Name(e.name)]) & theta]
+
+    def outcome(self, entry: Entry) -> None:
+        if self.design.weights is None:
+            self.joint(entry, self.model.theta, self.log_marginal)
+        else:
+            pm.Potential(self.unused(f"{entry.name}_likelihood"), self.log_marginal(self.values))
+
+    def log_marginal(self, gamma: Values) -> Array:
+        """Σ_k log m(x_k | γ). Individuals with the same Q and statistics are computed once."""
+        family = self.family
+        profile, first = Conjugate(family).profiles()
+        scope = Scope(self.model, Site.of(self.design, INDIVIDUAL).subset(first), gamma)
+        statistics = {name: x[first] for name, x in family.statistics.items()}
+        statistics["constant"] = np.zeros(len(first))
+        each = family.log_marginal(family.parameters(scope), statistics)
+        return pt.sum(each * np.bincount(profile)) + family.statistics["constant"].sum()

@@ -1,0 +1,97 @@
+"""The one call of `pm.sample`. It returns whole chains or raises."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from tqdm.auto import tqdm
+
+from hierarchy import parallel
+
+NUTPIE_STATS = {
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "logp": "lp",
+    "mean_tree_accept": "acceptance_rate",
+}
+"""nutpie's name for a statistic, and PyMC's, where they differ."""
+
+_KEPT_STATS = ("diverging", "energy", "n_steps", "step_size", *NUTPIE_STATS.values())
+
+
+class _Interrupted(Exception):
+    """Carries Ctrl-C past the handler with which PyMC swallows it."""
+
+
+class _Watch:
+    """PyMC answers Ctrl-C by ending the chain and starting the next, which upsets this count."""
+
+    def __init__(self, bar: tqdm, length: int) -> None:
+        self.bar, self.length, self.count = bar, length, 0
+
+    def __call__(self, trace: Any, draw: Any) -> None:
+        if self.count != draw.chain * self.length + draw.draw_idx:
+            raise _Interrupted
+        self.count += 1
+        self.bar.update()
+
+
+def sample(
+    built: pm.Model,
+    shapes: Mapping[str, tuple[int, ...]],
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    seed: int,
+    sampler: str = "pymc",
+    step: Any = None,
+    starts: Sequence[Mapping[str, np.ndarray]] | None = None,
+    label: str = "NUTS",
+    **nuts: Any,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Draws with the axes (chains × draws, *shape), and statistics with the axes (chains, draws).
+
+    Args:
+        shapes: the variables to keep, each with the shape to give one draw: `design.shape(entry)`.
+        sampler: "pymc", which alone takes `step` and `starts`; "nutpie", "numpyro" or "blackjax".
+        starts: values on the natural scale, for each chain.
+        label: the name on the bar that shows after three seconds. Other samplers show PyMC's.
+        nuts: options of the NUTS sampler, such as `target_accept`.
+    """
+    own_loop = sampler == "pymc"
+    with tqdm(total=chains * (tune + draws), desc=label, delay=3, leave=False) as bar:
+        try:
+            tree = pm.sample(
+                draws,
+                tune=tune,
+                chains=chains,
+                # PyMC's own loop would start processes, which a script must be written to allow.
+                cores=1 if own_loop else min(chains, parallel.cores()),
+                random_seed=seed,
+                nuts_sampler=sampler,
+                step=step,
+                initvals=starts,
+                var_names=list(shapes),
+                callback=_Watch(bar, tune + draws) if own_loop else None,
+                quiet=own_loop,
+                compute_convergence_checks=False,
+                model=built,
+                **({"nuts": nuts} if nuts else {}),
+            )
+        except _Interrupted:
+            raise KeyboardInterrupt from None
+        except ValueError as error:
+            # What PyMC makes of Ctrl-C before any chain has finished tuning.
+            if "Not enough samples" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+    posterior = {name: tree["posterior"][name].to_numpy().astype(float) for name in shapes}
+    # PyMC cuts interrupted chains short or drops them, and nutpie pads them with NaN.
+    if any(x.shape[:2] != (chains, draws) or np.isnan(x).any() for x in posterior.values()):
+        raise KeyboardInterrupt
+    values = {name: x.reshape(chains * draws, *shapes[name]) for name, x in posterior.items()}
+    found = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
+    stats = {NUTPIE_STATS.get(name, name): x.to_numpy() for name, x in found.items()}
+    return values, {name: x for name, x in stats.items() if name in _KEPT_STATS}

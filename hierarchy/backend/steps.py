@@ -1,0 +1,119 @@
+"""`hy.ConditionalStep`: a PyMC step method that draws from a conditional distribution."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pymc.model import modelcontext
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pytensor.graph import ancestors, graph_replace
+
+from hierarchy.errors import ModelError, choices, listing
+
+type Point = dict[str, np.ndarray]
+type Draw = Callable[[Point, np.random.Generator], Any]
+
+
+class ConditionalStep(BlockedStep):
+    """Replaces some variables by a draw from their distribution given all the others.
+
+    ```
+    hy.ConditionalStep(x, lambda values, rng: rng.normal(rho * values["y"], (1 - rho**2) ** 0.5))
+    ```
+
+    Args:
+        vars: a free variable of the model, or a list of them to draw jointly.
+        draw: `draw(values, rng)` gets every free variable by name, on its natural scale, and the
+            chain's NumPy generator. It returns the new value, or a dict of them by name.
+    """
+
+    name = "conditional"
+    default_tune_steps = 0
+    _state_class = StepMethodState
+
+    def __init__(
+        self, vars: Any, draw: Draw, *, model: Any = None, rng: Any = None, blocked: bool = True
+    ) -> None:
+        model = modelcontext(model)
+        free = {variable.name: variable for variable in model.free_RVs}
+        chosen = list(vars) if isinstance(vars, list | tuple) else [vars]
+        for variable in chosen:
+            if not any(variable is other for other in free.values()):
+                raise ModelError(
+                    f"ConditionalStep draws free variables of the model, not {variable!r}. "
+                    f"Pass the variable itself, as in model[name]. {choices(variable, free)}"
+                )
+        if not callable(draw):
+            raise ModelError(f"draw must be a function of (values, rng), not {draw!r}.")
+        self.draw, self.rng = draw, np.random.default_rng(rng)
+        self.vars = [model.rvs_to_values[variable] for variable in chosen]
+        self.var_names = [variable.name for variable in self.vars]
+        self._drawn = {variable.name: variable for variable in chosen}
+        self._keys = {name: model.rvs_to_values[variable].name for name, variable in free.items()}
+        self._transformed = [name for name, key in self._keys.items() if key != name]
+        natural = model.replace_rvs_by_values([free[name] for name in self._transformed])
+        self._backward = _function(model.value_vars, natural)
+        self._moved, self._forward = _forward(model, chosen)
+
+    def step(self, point: Point) -> tuple[Point, list[dict]]:
+        values = {name: point[key] for name, key in self._keys.items()}
+        if self._transformed:
+            values.update(zip(self._transformed, self._backward(*values.values()), strict=True))
+        values |= self._checked(self.draw(dict(values), self.rng), values)
+        new = {self._keys[name]: values[name] for name in self._drawn}
+        if self._moved:
+            with np.errstate(all="ignore"):
+                free = self._forward(*values.values())
+            new.update(zip((self._keys[name] for name in self._moved), free, strict=True))
+        for name in (*self._drawn, *self._moved):
+            if not np.isfinite(new[self._keys[name]]).all():
+                raise ModelError(
+                    f'After a conditional draw, "{name}" is not finite, or is outside or on the '
+                    f"edge of its support: {listing(np.ravel(values[name]))}. "
+                    "Keep draws strictly inside, with np.clip if rounding puts them on the edge."
+                )
+        return point | new, [{}]
+
+    def _checked(self, drawn: Any, before: Point) -> Point:
+        if not isinstance(drawn, Mapping):
+            drawn = {next(iter(self._drawn)): drawn}
+        if drawn.keys() != self._drawn.keys():
+            raise ModelError(
+                f"draw must return a dict of {listing(self._drawn)}, but gave {listing(drawn)}."
+            )
+        checked = {}
+        for name, variable in self._drawn.items():
+            x = checked[name] = np.array(drawn[name], variable.dtype)
+            if x.shape != before[name].shape:
+                raise ModelError(
+                    f'"{name}" has the shape {before[name].shape}, but draw gave {x.shape}. '
+                    "Draw once for each element."
+                )
+            if x.dtype.kind == "i" and np.any(x != drawn[name]):
+                raise ModelError(f'"{name}" is a whole number, but draw gave {drawn[name]!r:.80}.')
+        return checked
+
+
+def _function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
+    """Transforms are a few NumPy calls, which compiling would not speed up enough to repay it."""
+    return pytensor.function(
+        list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore", trust_input=True
+    )
+
+
+def _forward(model: Any, drawn: Sequence[Any]) -> tuple[list[str], Callable]:
+    """The variables whose transformed values change, and those values from all the natural ones.
+
+    A variable whose bounds depend on a drawn one is among them: it must keep its natural value.
+    """
+    natural = {variable: variable.type() for variable in model.free_RVs}
+    names, outputs = [], []
+    for variable in model.free_RVs:
+        if transform := model.rvs_to_transforms[variable]:
+            free = transform.forward(natural[variable], *variable.owner.inputs)
+            free = graph_replace(free, natural, strict=False)
+            if {natural[other] for other in drawn} & set(ancestors([free])):
+                names.append(variable.name)
+                outputs.append(free)
+    return names, _function(list(natural.values()), outputs)

@@ -1,0 +1,44 @@
+"""`hy.build`: a description and a table, as a plain PyMC model."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hierarchy.data.reading import read
+from hierarchy.description.model import Model
+from hierarchy.fitting import check_model
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+def build(
+    model: Model,
+    data: Any,
+    *,
+    individual: Hashable | None = None,
+    group: Hashable | Sequence[Hashable] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    success: Any = None,
+    nested: bool | Mapping[str, str] = False,
+    missing: str | None = None,
+    collapsed: bool = False,
+) -> "pm.Model":
+    """The model as written, with labelled coords, to use as any other `pm.Model`.
+
+    The data arguments are those of `hy.fit`. With `collapsed=True` the individuals' unknowns are
+    integrated out, which takes a conjugate pair.
+    """
+    check_model(model)
+    design = read(
+        model,
+        data,
+        individual=individual,
+        group=group,
+        columns=columns,
+        success=success,
+        nested=nested,
+        missing=missing,
+    )
+    from hierarchy.backend.builder import build_model
+
+    return build_model(model, design, collapsed)
