@@ -1,0 +1,332 @@
+"""`hy.epsilon_test`: are two populations the same, to within ε?"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hierarchy.analysis import contrasts
+from hierarchy.analysis.contrasts import Contrast, On
+from hierarchy.analysis.factors import IMPROPER, Weighing, mass_in_words
+from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.mass.measures import FEWEST_HITS, FINE, ROUGH, Measure, Odds, finite_exp
+from hierarchy.analysis.mass.regions import Ball, Comparison
+from hierarchy.description.entries import SHARED
+from hierarchy.errors import ModelError
+from hierarchy.fitting import Seed, as_seed
+from hierarchy.results.fit import Fit
+
+MAX_PAIRED = 50
+_CURVE_POINTS = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EpsilonTest(Finding):
+    """H0 is ‖difference‖ ≤ ε. Whatever needs the prior is None if that is improper.
+
+    Where `bound` is true, the figures are the least extreme that the draws allow.
+    """
+
+    label: str
+    """What was subtracted from what."""
+    on: tuple[str, ...]
+    epsilon: float
+    norm: float
+    prior_h0: float | None
+    posterior_mass: float
+    prior_mass: float | None
+    bf01: float | None
+    log_bf01: float | None
+    log_bf01_error: float | None
+    bound: bool
+    probability: float
+    """Of H0, with the weight `prior_h0` on it; without one, `posterior_mass`."""
+    _scales: "Scales"
+    _weighing: Weighing
+
+    @property
+    def scalar(self) -> bool:
+        """Whether one number is tested, so that the difference has a sign."""
+        return self._scales.posterior.draws.shape[1] == 1
+
+    @property
+    def posterior_difference(self) -> np.ndarray:
+        """Draws: (draws,) if `scalar`, and else (draws, elements)."""
+        return self._scales.difference(self._scales.posterior)
+
+    @property
+    def prior_difference(self) -> np.ndarray | None:
+        return self._scales.difference(prior) if (prior := self._scales.prior) else None
+
+    @property
+    def posterior_distance(self) -> np.ndarray:
+        return Ball(self.epsilon, self.norm).distance(self._scales.posterior.draws)
+
+    @property
+    def prior_distance(self) -> np.ndarray | None:
+        prior = self._scales.prior
+        return Ball(self.epsilon, self.norm).distance(prior.draws) if prior else None
+
+    @cached_property
+    def masses(self) -> pd.DataFrame:
+        """Below −ε, inside and above ε; or, for several numbers, inside and outside."""
+        posterior = self._split(self._scales.posterior, self._weighing.posterior)
+        table = pd.DataFrame({"posterior": {row: odds.mass for row, odds in posterior.items()}})
+        table["prior"] = np.nan
+        bound = np.array([odds.side != 0 for odds in posterior.values()])
+        if self._scales.prior and self._weighing.prior:
+            prior = self._split(self._scales.prior, self._weighing.prior).values()
+            table["prior"] = [odds.mass for odds in prior]
+            bound |= [odds.side != 0 for odds in prior]
+        return table.assign(bound=bound)
+
+    @property
+    def below(self) -> float:
+        """The posterior mass of difference < −ε."""
+        return self._side("below")
+
+    @property
+    def above(self) -> float:
+        """The posterior mass of difference > ε."""
+        return self._side("above")
+
+    def _side(self, row: str) -> float:
+        if not self.scalar:
+            raise ModelError("A difference in several numbers has no sign. Test them one by one.")
+        return float(self.masses["posterior"][row])
+
+    def _split(self, measure: Measure, inside: Odds) -> dict[str, Odds]:
+        if not self.scalar:
+            return {"inside": inside, "outside": -inside}
+        regions = Comparison(0, "<", -self.epsilon), Comparison(0, ">", self.epsilon)
+        sides = [measure.odds(region, ROUGH) for region in regions]
+        if not inside.side:
+            # The sides share out what is outside, so that the three masses sum to 1.
+            shares = special.log_softmax([odds.log_mass for odds in sides])
+            logs = np.minimum(shares + (-inside).log_mass, -1e-300)
+            sides = [Odds.of_mass(x, 0.0, s.side) for x, s in zip(logs, sides, strict=True)]
+        below, above = sides[:: self._scales.sign]
+        return {"below": below, "inside": inside, "above": above}
+
+    def curve(self, epsilons: Iterable[float] | None = None) -> pd.DataFrame:
+        """The test at each of these ε. By default they span the posterior and this test's own."""
+        if epsilons is None:
+            return self._default_curve.copy()
+        return self._curve([contrasts.ball(epsilon, self.norm) for epsilon in epsilons], FINE)
+
+    @cached_property
+    def _default_curve(self) -> pd.DataFrame:
+        distance = self.posterior_distance
+        top = max(np.quantile(distance, 0.99, method="lower"), 2 * self.epsilon)
+        if self.prior_distance is not None:
+            top = min(top, np.quantile(self.prior_distance, 0.995, method="lower"))
+        grid = np.linspace(0, top, _CURVE_POINTS + 1)[1:]
+        grid = np.union1d(grid[np.isfinite(grid) & (grid > 0)], [self.epsilon])
+        return self._curve([Ball(float(epsilon), self.norm) for epsilon in grid], ROUGH)
+
+    def _curve(self, balls: Sequence[Ball], tolerance: float) -> pd.DataFrame:
+        rows = []
+        for ball in balls:
+            own = ball.radius == self.epsilon
+            weighing = self._weighing if own else self._scales.weigh(ball, tolerance)
+            rows.append(_row(ball, weighing, self.prior_h0))
+        return pd.DataFrame(rows, columns=self.table.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """The two distributions of a difference, on which any ε is weighed."""
+
+    posterior: Measure
+    prior: Measure | None
+    sign: int
+
+    def difference(self, measure: Measure) -> np.ndarray:
+        draws = self.sign * measure.draws
+        return draws[:, 0] if draws.shape[1] == 1 else draws
+
+    def weigh(self, ball: Ball, tolerance: float) -> Weighing:
+        prior = prior_odds(self.prior, ball, tolerance) if self.prior else None
+        return Weighing(self.posterior.odds(ball, tolerance), prior)
+
+
+def prior_odds(prior: Measure, ball: Ball, tolerance: float = FINE) -> Odds:
+    distance = ball.distance(prior.draws)
+    if not np.any(prior.draws != prior.draws[0]):
+        raise ModelError("What is tested is a constant of the model, so data cannot bear on it.")
+    if (distance > ball.radius).sum() < FEWEST_HITS:
+        raise ModelError(
+            f"epsilon={ball.radius:g} covers the whole prior, so H0 holds whatever the data are. "
+            f"Under the prior, half of the distances are below {np.median(distance):.3g}. Choose "
+            "the largest difference that you would call negligible, on that scale."
+        )
+    return prior.odds(ball, tolerance)
+
+
+def _row(ball: Ball, weighing: Weighing, prior_h0: float | None) -> dict[str, float]:
+    probability = weighing.probability(prior_h0)
+    return {"epsilon": ball.radius, **weighing.figures("bf01"), "probability": probability}
+
+
+def epsilon_test(
+    fit: Fit,
+    a: Any = None,
+    b: Any = None,
+    *,
+    epsilon: float,
+    on: On,
+    norm: float = 2,
+    value: float | Sequence[float] = 0,
+    prior_h0: float | None = None,
+    seed: Seed = None,
+) -> EpsilonTest:
+    """Weighs H0: ‖on[a] − on[b] − value‖ ≤ epsilon against its complement.
+
+    Args:
+        a, b: each is a group, a list of groups to average, or one label of a factor. Leave `b`
+            out to test one group against `value`, and both out if `on` has one value, as a
+            contrast has. If `a` is a second fit, the two fits are the two groups.
+        epsilon: the largest difference that counts as none, in the units of `on`.
+        on: a name or an expression, such as `"mean(theta)"`, or a list of them.
+        norm: the p of the p-norm over several numbers; `float("inf")` takes the largest.
+        prior_h0: the prior probability of H0, in place of the mass that the model's prior gives it.
+        seed: left out, the fit's own.
+    """
+    test = quiet_test(fit, a, b, epsilon, on, norm, value, prior_h0, seed)
+    test.warn()
+    return test
+
+
+def quiet_test(
+    fit: Fit,
+    a: Any,
+    b: Any,
+    epsilon: float,
+    on: On,
+    norm: float,
+    value: Any,
+    prior_h0: float | None,
+    seed: Seed,
+) -> EpsilonTest:
+    """`epsilon_test`, which leaves any warning to the caller."""
+    contrasts.check_posterior(fit)
+    ball = contrasts.ball(epsilon, norm)
+    prior_h0 = None if prior_h0 is None else contrasts.checked_share(prior_h0, "prior_h0")
+    if isinstance(a, Fit):
+        contrasts.check_posterior(a)
+        if b is not None:
+            raise ModelError("With two fits, name no group. Pick one in `on`, as in \"mu['A']\".")
+        fits, contrast = contrasts.between_fits(fit, a, on, value)
+    else:
+        fits, contrast = [fit], contrasts.within_fit(fit.model, fit.design, a, b, on, value)
+    stream = fits[0].seed if seed is None else as_seed(seed)
+    proper = all(each.model.proper for each in fits)
+    prior = Measure.prior(contrast.probes, stream) if proper else None
+    scales = Scales(Measure.posterior(fits, contrast.probes, stream), prior, contrast.sign)
+    weighing = scales.weigh(ball, FINE)
+    factor = weighing.factor
+    doubts = dict.fromkeys(doubt for each in fits for doubt in doubts_of(each))
+    return EpsilonTest(
+        table=pd.DataFrame([_row(ball, weighing, prior_h0)], index=[contrast.label]),
+        reading=_reading(contrast, ball, scales, weighing, prior_h0),
+        doubts=(*doubts, *weighing.doubts("H0")),
+        label=contrast.label,
+        on=contrast.on,
+        epsilon=ball.radius,
+        norm=ball.norm,
+        prior_h0=prior_h0,
+        posterior_mass=weighing.posterior.mass,
+        prior_mass=weighing.prior.mass if weighing.prior else None,
+        bf01=finite_exp(factor.log) if factor else None,
+        log_bf01=factor.log if factor else None,
+        log_bf01_error=factor.error if factor else None,
+        bound=bool(weighing.side),
+        probability=weighing.probability(prior_h0),
+        _scales=scales,
+        _weighing=weighing,
+    )
+
+
+def _estimate(ball: Ball, scales: Scales) -> np.ndarray:
+    """The median and 95% interval of the difference, or of its norm."""
+    x = scales.difference(scales.posterior)
+    return np.quantile(x if x.ndim == 1 else ball.distance(x), [0.5, 0.025, 0.975])
+
+
+def _reading(
+    contrast: Contrast, ball: Ball, scales: Scales, weighing: Weighing, prior_h0: float | None
+) -> str:
+    median, lower, upper = _estimate(ball, scales)
+    scalar = scales.posterior.draws.shape[1] == 1
+    subject = contrast.label if scalar else f"The {ball.norm:g}-norm of {contrast.label}"
+    sentences = [
+        f"{subject}: {median:.3g} (median; 95% interval {lower:.3g} to {upper:.3g}).",
+        f"H0, that this is within {ball.radius:g} of 0, holds {weighing.masses_in_words()}.",
+        weighing.in_words("H0", "H1"),
+    ]
+    factor = weighing.factor
+    if factor and not factor.side:
+        sentences.append(f"log BF01 is {factor.log:.2f}, with numerical error {factor.error:.2f}.")
+    if weighing.side:
+        sentences.append("This is a bound: too few draws fall on one side to say more.")
+    if factor and prior_h0 is not None:
+        odds = replace(factor, log=factor.log + special.logit(prior_h0))
+        sentences.append(
+            f"With a prior weight of {prior_h0:g}, H0 has the probability {mass_in_words(odds)}."
+        )
+    return " ".join(sentences)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EpsilonPairs(Finding):
+    """`difference` is the median of a − b, or of its norm, and has a 95% interval."""
+
+    tests: dict[tuple[Hashable, Hashable], EpsilonTest]
+
+
+def epsilon_pairs(
+    fit: Fit,
+    *,
+    epsilon: float,
+    on: On,
+    norm: float = 2,
+    prior_h0: float | None = None,
+    seed: Seed = None,
+) -> EpsilonPairs:
+    """`epsilon_test` for every pair of groups. Each pair is weighed on its own."""
+    contrasts.check_posterior(fit)
+    ball, level = (
+        contrasts.ball(epsilon, norm),
+        contrasts.tested(fit.model, fit.design, on)[0].level,
+    )
+    labels = [] if level == SHARED else list(fit.design.levels[level].labels)
+    if not 2 <= len(labels) <= MAX_PAIRED:
+        raise ModelError(
+            f"Pairs need from 2 to {MAX_PAIRED} groups in which `on` differs, and there are "
+            f"{len(labels)}. Use hy.epsilon_test for the comparisons that matter."
+        )
+    stream = fit.seed if seed is None else as_seed(seed)
+    tests = {
+        (a, b): quiet_test(fit, a, b, epsilon, on, norm, 0, prior_h0, stream)
+        for a, b in combinations(labels, 2)
+    }
+    rows, lines = [], []
+    for (a, b), test in tests.items():
+        estimate = zip(("difference", "lower", "upper"), _estimate(ball, test._scales), strict=True)
+        rows.append({"a": a, "b": b, **dict(estimate), **_row(ball, test._weighing, prior_h0)})
+        if fit.model.proper:
+            lines.append(f"{a} − {b}: {test._weighing.in_words('H0', 'H1')}")
+    opening = f"For each pair, H0 is that they differ by at most {ball.radius:g}."
+    result = EpsilonPairs(
+        table=pd.DataFrame(rows),
+        reading="\n".join([opening, *(lines or [IMPROPER])]),
+        doubts=tuple(dict.fromkeys(doubt for test in tests.values() for doubt in test.doubts)),
+        tests=tests,
+    )
+    result.warn()
+    return result

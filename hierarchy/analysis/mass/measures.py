@@ -1,0 +1,170 @@
+"""The prior or posterior distribution of some measured numbers, and the odds of any region."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special
+
+from hierarchy import ops, parallel
+from hierarchy.analysis.mass import slabs, tails
+from hierarchy.analysis.mass.density import Density, Source
+from hierarchy.analysis.mass.probes import Probe
+from hierarchy.analysis.mass.regions import Ball, Region
+from hierarchy.errors import ModelError, listing
+from hierarchy.results.fit import Fit
+
+FINE, ROUGH = 0.03, 0.2
+"""Errors in the log odds above which counting draws gives way to integration: where that is
+cheap, and where it is not."""
+
+FEWEST_HITS = 5
+_LARGEST_LOG = 700.0
+
+
+def finite_exp(log: float) -> float:
+    """exp, kept within 1e±304: a mass or a factor is never 0 or infinite."""
+    return float(np.exp(np.clip(log, -_LARGEST_LOG, _LARGEST_LOG)))
+
+
+@dataclass(frozen=True)
+class Odds:
+    """The log odds of a region, or a log ratio of odds."""
+
+    log: float
+    error: float
+    side: int = 0
+    """If it is only a bound: −1 where the truth is lower, and 1 where it is higher."""
+
+    @classmethod
+    def of_mass(cls, log_mass: float, error: float, side: int = 0) -> "Odds":
+        rest = -np.expm1(log_mass)
+        return cls(float(log_mass - np.log(rest)), float(error / rest), side)
+
+    def __neg__(self) -> "Odds":
+        return Odds(-self.log, self.error, -self.side)
+
+    @property
+    def log_mass(self) -> float:
+        return float(special.log_expit(self.log))
+
+    @property
+    def mass(self) -> float:
+        return finite_exp(self.log_mass)
+
+
+class Measure:
+    """`draws` has the axes (draws, numbers). They are independent if `chains` is None."""
+
+    def __init__(
+        self, draws: np.ndarray, chains: int | None, sources: Sequence[Source], seed: Sequence[int]
+    ) -> None:
+        self.draws, self.chains, self.sources, self.seed = draws, chains, sources, seed
+
+    @classmethod
+    def posterior(cls, fits: Sequence[Fit], probes: Sequence[Probe], seed: int) -> "Measure":
+        count, sources = min(parallel.draw_count(fit.values) for fit in fits), []
+        for position, (fit, probe) in enumerate(zip(fits, probes, strict=True)):
+            values = fit.values if probe.needs_individuals else fit.gamma
+            if len(fits) > 1:
+                # Fits that were given one seed have related draws, so they are paired out of step.
+                kept = np.arange(count) * parallel.draw_count(values) // count
+                values = parallel.some(values, np.roll(kept, position * (count // 3)))
+            sources.append(Source(probe, values, fit.integrator))
+        draws = _checked(np.sum([s.probe(s.values) for s in sources], axis=0), probes, "posterior")
+        dense = all(s.integrator and not s.probe.needs_individuals for s in sources)
+        chains = min(fit.settings["chains"] for fit in fits)
+        return cls(draws, chains, sources if dense else (), [seed, 1])
+
+    @classmethod
+    def prior(cls, probes: Sequence[Probe], seed: int) -> "Measure":
+        rng, count = np.random.default_rng([seed, 2]), min(p.affordable_draws for p in probes)
+        draws = _checked(
+            np.sum([p.prior_draws(rng, count) for p in probes], axis=0), probes, "prior"
+        )
+        dense = all(p.width <= 1000 and not p.needs_individuals for p in probes)
+        sources = [Source(p, p.prior_values(rng, 2000)) for p in probes] if dense else []
+        return cls(draws, None, sources, [seed, 3])
+
+    @cached_property
+    def density(self) -> Density | None:
+        density = Density(self.sources)
+        return density if self.sources and density.usable else None
+
+    @cached_property
+    def _normaliser(self) -> tuple[float, float] | None:
+        assert self.density
+        return tails.normaliser(self.density, np.random.default_rng([*self.seed, 1]))
+
+    def odds(self, region: Region, tolerance: float = FINE) -> Odds:
+        counted = self.counted(region)
+        if (counted.error <= tolerance and not counted.side) or not self.density:
+            return counted
+        if counted.error <= ROUGH and not counted.side and not self.density.cheap:
+            return counted
+        if counted.log > 0:
+            return -self._integrated(~region, -counted)
+        return self._integrated(region, counted)
+
+    @ops.quietly
+    def counted(self, region: Region) -> Odds:
+        """From the draws alone. With too few on one side it is a bound, at 95% confidence."""
+        inside = region.holds(self.draws)
+        if inside.mean() > 0.5:
+            return -self.counted(~region)
+        share = inside.mean()
+        if inside.sum() >= FEWEST_HITS:
+            error = np.sqrt((1 - share) / (share * self._effective(inside, "mean")))
+            return Odds.of_mass(np.log(share), error)
+        size = self._effective(region.shortfall(self.draws), "bulk")
+        hits = share * size + 1
+        most = min(special.betaincinv(hits, size - hits + 1, 0.95), 0.99)
+        return Odds.of_mass(np.log(most), hits**-0.5, side=-1)
+
+    def _effective(self, x: np.ndarray, method: str) -> float:
+        if self.chains is None:
+            return len(x)
+        from arviz_stats.base import array_stats
+
+        by_chain = x[: len(x) // self.chains * self.chains].reshape(self.chains, -1).astype(float)
+        return float(np.clip(np.nan_to_num(array_stats.ess(by_chain, method=method)), 2, len(x)))
+
+    def _integrated(self, region: Region, counted: Odds) -> Odds:
+        """The odds of the rarer side; `counted` if integration cannot better it."""
+        assert self.density
+        if not (whole := self._normaliser):
+            return counted
+        rng, hits = np.random.default_rng([*self.seed, 2]), region.holds(self.draws).sum()
+        for method in _methods(self.density, region, rng):
+            if (part := method()) and part.log - whole[0] < -0.1:
+                found = Odds.of_mass(part.log - whole[0], float(np.hypot(part.error, whole[1])))
+                # Draws in a region that seems all but empty show that the search missed a hump.
+                if counted.side:
+                    missed = hits > 0 and found.mass * len(self.draws) < 1e-3
+                else:
+                    missed = counted.log - found.log > 4 * np.hypot(counted.error, found.error)
+                if not missed:
+                    return found if counted.side or found.error < counted.error else counted
+        return counted
+
+
+def _methods(
+    density: Density, region: Region, rng: np.random.Generator
+) -> list[Callable[[], tails.Integral | None]]:
+    """The ways to integrate, with the likelier to succeed first."""
+    plain = partial(tails.within, density, region, rng)
+    if not isinstance(region, Ball):
+        return [plain]
+    sliding = partial(slabs.within_thin, density, region, rng)
+    thin = region.holds(density.measure(density.start.draw(rng, 2000).T)).mean() < 0.02
+    return [sliding, plain] if thin else [plain, sliding]
+
+
+def _checked(draws: np.ndarray, probes: Sequence[Probe], which: str) -> np.ndarray:
+    if (share := np.isnan(draws).any(axis=1).mean()) > 0:
+        raise ModelError(
+            f'"{listing(probes[0].quantities)}" is undefined in {share:.2%} of the {which} draws. '
+            "Test a quantity that always exists, such as median() where a mean can be infinite."
+        )
+    return draws

@@ -1,0 +1,89 @@
+"""From draws of a model's unknowns to the few numbers that a hypothesis is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from hierarchy import ops, parallel
+from hierarchy.data import forward
+from hierarchy.data.design import Design
+from hierarchy.data.scope import Values
+from hierarchy.description.entries import INDIVIDUAL, Entry
+from hierarchy.description.model import Model
+from hierarchy.laws.positive import SMALLEST
+from hierarchy.results.quantities import Quantity
+
+PRIOR_DRAWS = 20_000
+_FEWEST_PRIOR_DRAWS = 2000
+_PRIOR_VALUES = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Quantities side by side, each summed over weighted units, less an offset."""
+
+    quantities: Sequence[Quantity]
+    weights: Mapping[int, float]
+    """By position within the quantities' level."""
+    offset: float | np.ndarray = 0.0
+
+    @property
+    def model(self) -> Model:
+        return self.quantities[0].model
+
+    @property
+    def design(self) -> Design:
+        return self.quantities[0].design
+
+    @ops.quietly
+    def __call__(self, values: Values) -> np.ndarray:
+        """(draws, numbers)"""
+        count = parallel.draw_count(values)
+        columns = [
+            sum(w * quantity.evaluate(values, unit) for unit, w in sorted(self.weights.items()))
+            for quantity in self.quantities
+        ]
+        return np.hstack([np.reshape(x, (count, -1)) for x in columns]) - self.offset
+
+    @property
+    def needs_individuals(self) -> bool:
+        return any(quantity.needs_individuals for quantity in self.quantities)
+
+    @cached_property
+    def ancestors(self) -> list[Entry]:
+        """The unknowns that its prior distribution rests on, in the model's order."""
+        model = self.model
+        needed = set(model.unknowns(quantity.node for quantity in self.quantities))
+        for entry in reversed(model.latents):
+            if entry.name in needed:
+                needed |= model.unknowns(entry.nodes)
+        entries = [entry for entry in model.latents if entry.name in needed]
+        return [e for e in entries if e.level != INDIVIDUAL or self.needs_individuals]
+
+    @property
+    def width(self) -> int:
+        """How many values one draw of its ancestors holds."""
+        return max(sum(prod(self.design.shape(entry)) for entry in self.ancestors), 1)
+
+    @property
+    def affordable_draws(self) -> int:
+        return int(np.clip(_PRIOR_VALUES // self.width, _FEWEST_PRIOR_DRAWS, PRIOR_DRAWS))
+
+    def prior_values(self, rng: np.random.Generator, count: int) -> Values:
+        values: Values = {}
+        for entry in self.ancestors:
+            values = forward.draw(self.model, self.design, [entry], values, rng, count)
+            # Most draws of Gamma(0.001, 0.001) underflow. Left equal, two of them would tie, or
+            # have a ratio of 1, where in truth one dwarfs the other.
+            x = values[entry.name]
+            for extreme in (SMALLEST, 1 / SMALLEST):
+                if (clipped := x == extreme).any():
+                    x[clipped] = extreme ** rng.uniform(0.5, 1, clipped.sum())
+        return values
+
+    def prior_draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        parts = parallel.slices(count, self.width, 2**22)
+        return np.concatenate([self(self.prior_values(rng, p.stop - p.start)) for p in parts])

@@ -1,0 +1,120 @@
+"""The log mass of a region that draws seldom or never reach, by adaptive importance sampling.
+
+The proposal starts as wide as the prior and closes in on the density within the region. Unlike a
+walk outwards from the posterior, that takes about as many rounds for 1e-3000 as for 1e-3.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.analysis.mass.density import Density, around
+from hierarchy.analysis.mass.regions import Region
+from hierarchy.sampling.adaptation import Adaptation, effective_size
+from hierarchy.sampling.chain import log_mean, pareto_k
+from hierarchy.sampling.mixture import Mixture
+
+type LogTarget = Callable[[np.ndarray], np.ndarray]
+
+_ROUNDS = 30
+_BATCH = 8000
+_BATCHES = 5
+_WANTED_ERROR = 0.025
+_TRUSTED_ERROR = 0.15
+
+
+@dataclass(frozen=True)
+class Integral:
+    log: float
+    error: float
+    points: np.ndarray
+    """Draws (draws, dimensions) from the normalised integrand."""
+
+
+@ops.quietly
+def integrate(
+    target: LogTarget, starts: Sequence[Mixture], rng: np.random.Generator
+) -> Integral | None:
+    """log ∫ exp(target); None if the weights are too uneven for their error to be believed."""
+    found = [part for start in starts if (part := _search(target, start, rng))]
+    if not found:
+        return None
+    proposal = Mixture.of(*((1, part) for part in found))
+    for _ in range(3):
+        points, logs = np.empty((proposal.centres.shape[1], 0)), np.empty(0)
+        for _ in range(_BATCHES):
+            batch = proposal.draw(rng, _BATCH)
+            ratios = target(batch.T) - proposal.log_density(batch)
+            points = np.hstack([points, batch])
+            logs = np.append(logs, np.where(np.isfinite(ratios), ratios, -np.inf))
+            log, error = log_mean(logs)
+            if error <= _WANTED_ERROR:
+                break
+        if not np.isfinite(log):
+            return None
+        weights = np.exp(logs - log) / len(logs)
+        if error <= _TRUSTED_ERROR and (weights.max() < 0.01 or pareto_k(logs) < 0.6):
+            return Integral(log, error, points.T[rng.choice(len(logs), 1000, p=weights)])
+        heaviest = points.T[rng.choice(len(logs), 1000, p=weights)]
+        if further := _search(target, Mixture.of((1, proposal), (1, around(heaviest, 1))), rng):
+            proposal = Mixture.of((1, proposal), (1, further))
+    return None
+
+
+def _search(target: LogTarget, start: Mixture, rng: np.random.Generator) -> Mixture | None:
+    adaptation = Adaptation(lambda points: (target(points), np.zeros(len(points))), start, rng)
+    good, size = 0, 0.0
+    for _ in range(_ROUNDS):
+        sample = adaptation.sample(adaptation.batch, 0.15)
+        logs = sample.log_weights()
+        if np.isfinite(logs).sum() < 4:
+            return None
+        size = effective_size(np.exp(logs - logs.max())) / len(logs)
+        adaptation.learn(sample)
+        good += size > 0.1
+        if good == 2:
+            break
+    return adaptation.proposal(0.1) if good or size > 0.01 else None
+
+
+@ops.quietly
+def within(density: Density, region: Region, rng: np.random.Generator) -> Integral | None:
+    """The integral of the density over the region."""
+
+    def target(points: np.ndarray) -> np.ndarray:
+        logs, measured = density.evaluate(points)
+        return np.where(region.holds(measured) & ~np.isnan(measured).any(axis=1), logs, -np.inf)
+
+    reaching = (_reaching(density, region, start, rng) for start in density.starts)
+    return integrate(target, [start for start in reaching if start], rng)
+
+
+def _reaching(
+    density: Density, region: Region, proposal: Mixture, rng: np.random.Generator
+) -> Mixture | None:
+    """A wide proposal that often lands in the region, from the draws that come nearest to it."""
+    for _ in range(_ROUNDS // 2):
+        points = proposal.draw(rng, 2000).T
+        measured = density.measure(points)
+        if (region.holds(measured) & ~np.isnan(measured).any(axis=1)).mean() > 0.05:
+            return proposal
+        nearest = points[np.argsort(region.shortfall(measured))[:200]]
+        seeds = [(1, around(part, 1.0)) for part in np.array_split(rng.permutation(nearest), 4)]
+        proposal = Mixture.of(*seeds).refitted(nearest.T, np.full(200, 1 / 200), 5)
+    return None
+
+
+def normaliser(density: Density, rng: np.random.Generator) -> tuple[float, float] | None:
+    """The log of the density's whole integral, and its error."""
+    log, variance = 0.0, 0.0
+    for factor in (f for f in density.factors if f.source.integrator):
+
+        def target(points: np.ndarray, evaluate: Callable = factor.evaluate) -> np.ndarray:
+            return evaluate(points)[1]
+
+        if not (part := integrate(target, [around(factor.draws, 1.2)], rng)):
+            return None
+        log, variance = log + part.log, variance + part.error**2
+    return log, variance**0.5
