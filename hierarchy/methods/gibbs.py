@@ -1,0 +1,150 @@
+"""Gibbs sampling through `pm.sample`: each level in turn, given the others."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil, prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.description.entries import GROUP, SHARED
+from hierarchy.errors import ModelError, choices, listing
+from hierarchy.laws.values import as_value
+from hierarchy.methods.method import Job, Method
+from hierarchy.results.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics, judge
+from hierarchy.results.fit import Fit
+from hierarchy.sampling.propriety import NOT_PROVED
+
+if TYPE_CHECKING:
+    from hierarchy.backend.sweep import Sweep
+
+STEPS = ("auto", "slice", "nuts")
+
+BUDGET = 240.0
+"""The most work that one run may take, in rough seconds. No clock is read: a seed fixes the fit."""
+
+_EVALUATIONS = {"exact": 5, "slice": 8, "metropolis": 2, "nuts": 60}
+"""About how many evaluations of a density a step takes; for Slice and Metropolis, per number."""
+
+
+@dataclass(frozen=True)
+class Gibbs(Method):
+    """Exact conditional draws wherever a level is conjugate, and PyMC's steps for the rest.
+
+    Attributes:
+        step: for continuous unknowns with no exact draw, "slice" or "nuts"; "auto" gives NUTS the
+            entries that hold many numbers.
+        tune: the number of sweeps that tune the steps, and are dropped, at the start of a run.
+        runs: at most this many runs are made, each longer and more thinned, until the checks pass.
+    """
+
+    name = "gibbs"
+    step: str = "auto"
+    tune: int = 500
+    runs: int = 4
+
+    def __post_init__(self) -> None:
+        if self.step not in STEPS:
+            raise ModelError(f'Gibbs has no step "{self.step}". {choices(self.step, STEPS)}')
+        for name, value in (("tune", self.tune), ("runs", self.runs)):
+            if not isinstance(value, numbers.Integral) or value < 1:
+                raise ModelError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+
+    def obstacle(self, job: Job) -> str | None:
+        return None if job.model.latents else 'nothing in it is unknown. Use "exact"'
+
+    def run(self, job: Job) -> Fit:
+        job.check_size(individuals=True)
+        job.check_proper()
+        from hierarchy.backend.sweep import Sweep
+
+        sweep = Sweep(job.model, job.design)
+        steps = sweep.assignment(self.step)
+        held, stats, verdict, thinning = self._sample(job, sweep, steps)
+        if thinning > 1:
+            verdict = verdict.noting(f"Gibbs kept one sweep in {thinning}.")
+        if not job.model.proper:
+            verdict = verdict.noting(NOT_PROVED)
+        values = {name: as_value(x).value for name, x in sweep.natural(held).items()}
+        return self.result(job, values, verdict, sample_stats=stats, steps=steps, thinning=thinning)
+
+    @ops.quietly
+    def _sample(
+        self, job: Job, sweep: "Sweep", steps: Mapping[str, str]
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Diagnostics, int]:
+        """Each run goes on from where the last one ended, which then counts as warm-up."""
+        import pytensor
+
+        from hierarchy.backend.sampler import sample
+        from hierarchy.backend.starts import start
+        from hierarchy.backend.sweep import Repeated
+
+        rng, built = job.rng(2), sweep.build()
+        starts = [start(sweep, rng) for _ in range(job.chains)]
+        step = Repeated(sweep.steps(built, steps))
+        untuned = step.sampling_state
+        most = int(BUDGET / (_seconds(sweep, steps) * job.chains * job.draws))
+        for run in range(1, self.runs + 1):
+            step.sampling_state = untuned
+            # The steps are compiled already. What PyMC has left to compile only copies the draws.
+            with pytensor.config.change_flags(mode="FAST_COMPILE"):
+                held, stats = sample(
+                    built,
+                    sweep.shapes,
+                    step=step,
+                    starts=[sweep.as_point(point) for point in starts],
+                    draws=job.draws,
+                    tune=ceil(self.tune * min(run, 2) / step.sweeps),
+                    chains=job.chains,
+                    seed=int(rng.integers(2**31)),
+                    label="Gibbs",
+                )
+            stats = {name: x for name, x in stats.items() if name == "diverging"}
+            verdict = _judged(job, sweep, held, stats)
+            wanted = min(ceil(step.sweeps * _shortfall(job, verdict)), most)
+            if run == self.runs or wanted < 1.5 * step.sweeps:
+                break
+            step.sweeps = wanted
+            ends = range(job.draws - 1, job.chains * job.draws, job.draws)
+            starts = [{name: x[end] for name, x in held.items()} for end in ends]
+        return held, stats, verdict, step.sweeps
+
+
+def _seconds(sweep: "Sweep", steps: Mapping[str, str]) -> float:
+    """The rough cost of one sweep."""
+    sizes = {name: prod(shape) for name, shape in sweep.shapes.items()}
+    evaluations = _EVALUATIONS["nuts"] * ("nuts" in steps.values())
+    for name, step in steps.items():
+        if step != "nuts":
+            evaluations += _EVALUATIONS[step] * (1 if step == "exact" else sizes[name])
+    return evaluations * (2e-5 + 2e-8 * (sweep.likelihood.rows + sum(sizes.values())))
+
+
+def _judged(
+    job: Job, sweep: "Sweep", held: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
+) -> Diagnostics:
+    top, rest = {}, {}
+    for name, x in held.items():
+        x = x.reshape(job.chains, job.draws, -1)
+        if sweep.supports[name].discrete:
+            # Chains that started apart and never leave one class agree that it is certain.
+            x = x[..., (x != x[0, 0]).any(axis=(0, 1))]
+        if x.size:
+            (top if job.model.entries[name].level in (SHARED, GROUP) else rest)[name] = x
+    if not (top or rest):
+        return Diagnostics(f"Every draw of {listing(held)} is the same, in every chain.")
+    return judge(top, rest, divergences=int(stats["diverging"].sum()) if stats else None)
+
+
+def _shortfall(job: Job, verdict: Diagnostics) -> float:
+    """How many times longer the chains should be; 1 if that would not help or is not needed."""
+    if verdict.ok or job.chains * job.draws < 2 * MIN_ESS:
+        return 1
+    figures = verdict.figures
+    ess = min(figures["ess_bulk"], figures["ess_tail"])
+    if ess >= MIN_ESS and figures["r_hat"] <= MAX_R_HAT:
+        return 1
+    # A short run overstates its effective size, and R-hat passes reliably only well above MIN_ESS.
+    return float(np.clip(3 * MIN_ESS / max(ess, 1), 2, 30))
