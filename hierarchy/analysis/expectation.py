@@ -1,7 +1,6 @@
 """`hy.expect` and `hy.draw_individuals`: any question about each individual."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import prod
 from typing import Any
@@ -14,7 +13,7 @@ from hierarchy import ops
 from hierarchy.data.scope import Site, Values
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.description.nodes import Call, Name, Node
-from hierarchy.errors import DataError, InferenceWarning, ModelError, listing
+from hierarchy.errors import DataError, ModelError, distrust, listing
 from hierarchy.fitting import Seed, as_seed
 from hierarchy.results.beliefs import Belief
 from hierarchy.results.decomposition import (
@@ -123,11 +122,9 @@ def _elementwise(h: Callable) -> Callable[..., np.ndarray]:
 def _mean(quantity: IndividualQuantity) -> np.ndarray:
     mean, unbounded = quantity.each(lambda b, _: (b.mean(), b.unbounded()), fine=True)
     if (doubtful := (unbounded | ~np.isfinite(mean)).reshape(len(mean), -1).any(axis=1)).any():
-        warnings.warn(
+        distrust(
             "The expectation is undefined, infinite or carried by the far tails for "
-            f"{listing(quantity.fit.design.individuals.labels[doubtful])}. Do not trust it there.",
-            InferenceWarning,
-            stacklevel=3,
+            f"{listing(quantity.fit.design.individuals.labels[doubtful])}. Do not trust it there."
         )
     return mean
 
@@ -202,7 +199,10 @@ def draw_individuals(
     for entry in entries:
         quantity = IndividualQuantity(fit, [Name(entry.name)])
         x = quantity.evaluate(fit.gamma, theta, site, (prod(lead),))
-        variables[entry.name] = ("chain", "draw", *design.dims(entry)), x.reshape(lead + x.shape[1:])
+        variables[entry.name] = (
+            ("chain", "draw", *design.dims(entry)),
+            x.reshape(lead + x.shape[1:]),
+        )
     coords: dict[str, Any] = {dim: list(design.coords[dim]) for e in entries for dim in e.dims}
     steps = {"chain": np.arange(lead[0]), "draw": np.arange(lead[1])}
     return xr.Dataset(variables, steps | {INDIVIDUAL: design.individuals.labels[chosen]} | coords)

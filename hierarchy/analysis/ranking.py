@@ -80,7 +80,9 @@ def select(
     if not isinstance(fdr, numbers.Real) or not 0 < fdr < 1:
         raise ModelError(f"fdr is a share between 0 and 1, such as 0.05, not {fdr!r}.")
     chance = exceedance(fit, threshold, on=on, below=below)
-    errors, place, counts = np.unique(1 - chance.to_numpy(), return_inverse=True, return_counts=True)
+    errors, place, counts = np.unique(
+        1 - chance.to_numpy(), return_inverse=True, return_counts=True
+    )
     q_value = (np.cumsum(errors * counts) / np.cumsum(counts))[place]
     return pd.DataFrame({"probability": chance, "q_value": q_value, "selected": q_value <= fdr})
 

@@ -21,7 +21,9 @@ from hierarchy.results.tree import coordinates
 if TYPE_CHECKING:
     from hierarchy.results.fit import Fit
 
-ESTIMATE, BEYOND = "estimate", "beyond_estimate"
+ESTIMATE, BEYOND, CANDIDATES = "estimate", "beyond_estimate", "candidates"
+POOLING = "Complete pooling"
+"""How the note on an estimated spread of 0 begins."""
 
 
 def as_group(model: Model, design: Design, gamma: Mapping[str, np.ndarray]) -> xr.DataTree:
@@ -52,9 +54,10 @@ def summarise_estimate(fit: "Fit", draws: pd.DataFrame, prob: float) -> pd.DataF
     both = {name: np.concatenate([point[name] for point in points]) for name in points[0]}
     at, beyond = np.concatenate([q.evaluate(both).reshape(2, -1) for q in each], axis=1)
     low, high = interval_levels(prob)
-    # No interpolation: a population moment may be infinite in some draws.
+    # A population moment may be infinite or undefined in some draws, so nothing is interpolated.
+    x = np.where(draws.isna(), np.inf, draws)
     lower, below, typical, above, upper = np.quantile(
-        draws.to_numpy(), [low, 0.158655, 0.5, 0.841345, high], axis=1, method="inverted_cdf"
+        x, [low, 0.158655, 0.5, 0.841345, high], axis=1, method="inverted_cdf"
     )
     grows = (np.abs(beyond) > 1.5 * np.abs(at)) & (np.abs(at) > 2 * np.abs([below, above]).max(0))
     vanishes = (np.abs(beyond) < np.abs(at) / 1.5) & (np.abs(at) < np.abs(typical) / 2)

@@ -42,9 +42,7 @@ def identities(fit: "Fit") -> dict[str, pd.Index]:
 def row_counts(fit: "Fit") -> np.ndarray:
     """How many rows with an outcome each individual has."""
     design = fit.design
-    present = np.any([design.present(entry.name) for entry in fit.model.outcomes], axis=0)
-    weights = present if design.weights is None else present * design.weights
-    return np.bincount(design.individuals.codes, weights, len(design.individuals)).astype(int)
+    return np.rint(np.bincount(design.individuals.codes, design.usable())).astype(int)
 
 
 def element_names(fit: "Fit", entry: Entry) -> list[str]:
@@ -77,6 +75,7 @@ def _figures(fit: "Fit", entry: Entry, levels: tuple[float, float]) -> dict[str,
         (estimate,) = plug_in.each(lambda belief, _: [belief.mean()])
         # The error of the plug-in estimate includes its distance from the mean over γ.
         mean, sd = estimate, np.hypot(sd, estimate - mean)
+        lower, upper = np.minimum(lower, mean), np.maximum(upper, mean)
     return dict(zip(_FIGURES, (mean, sd, lower, upper), strict=True))
 
 

@@ -1,0 +1,82 @@
+"""Names the data from which γ cannot be estimated."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hierarchy.description.entries import GROUP
+from hierarchy.errors import DataError, listing
+from hierarchy.estimation.region import Region
+from hierarchy.laws import TABLE
+
+_WAYS_OUT = (
+    'Let the hyperprior speak, with method="auto" or hy.Empirical(criterion="mode"); or fix '
+    "entries with model.given()."
+)
+
+
+def _with_rows(region: Region) -> int:
+    design = region.design
+    return int(
+        np.count_nonzero(np.bincount(design.individuals.codes, design.usable())[region.members])
+    )
+
+
+def _all_zero(region: Region) -> list[int]:
+    """The region's groups in which every outcome is a count of 0."""
+    design, outcomes = region.design, region.model.outcomes
+    laws = [TABLE.get(entry.distribution.name) for entry in outcomes]
+    if not all(law and law.support.discrete and not law.vectors for law in laws):
+        return []
+    events = sum(np.nan_to_num(design.outcomes[entry.name]) for entry in outcomes)
+    totals = np.bincount(design.groups.codes, events)
+    return [int(g) for g in np.flatnonzero(totals == 0) if region.space.group in (None, g)]
+
+
+def _zero_counts(region: Region, groups: list[int]) -> DataError:
+    labels = listing(f'"{label}"' for label in region.design.groups.labels[groups])
+    where = f" in the group {labels}" if region.design.grouped else ""
+    return DataError(
+        f"All-zero counts{where}: the likelihood is greatest at a rate of 0 for everyone, and says "
+        f"nothing of how individuals differ. {_WAYS_OUT}"
+    )
+
+
+def check_informative(region: Region) -> None:
+    """Refuses a single individual, and counts that are all 0."""
+    count = _with_rows(region)
+    if count < 1 + bool(region.model.theta):
+        raise DataError(
+            f"{'A single individual' if count else 'No individual'} has data{region.where}, and "
+            f"estimating how individuals differ takes two or more. {_WAYS_OUT}"
+        )
+    groups = _all_zero(region)
+    if len(groups) == (region.design.size(GROUP) if region.space.group is None else 1):
+        raise _zero_counts(region, groups)
+
+
+def check_enough(region: Region, coordinates: int, elements: int) -> None:
+    """Each individual shows each element of its θ once."""
+    if (count := _with_rows(region)) * elements < coordinates:
+        raise DataError(
+            f"Too few individuals{region.where}: {count} cannot determine the {coordinates} "
+            f"numbers that describe their population. {_WAYS_OUT}"
+        )
+
+
+def undetermined(region: Region, names: Iterable[str]) -> DataError:
+    if groups := _all_zero(region):
+        return _zero_counts(region, groups)
+    return DataError(
+        f"The data do not determine {listing(names)}: very different values do equally well, or "
+        "the fit improves without limit. That happens if each individual has a single trial, if "
+        "everyone's outcomes are all successes or all failures, if a category never occurs, if "
+        f"outcomes do not vary, or if two entries do the same job. {_WAYS_OUT}"
+    )
+
+
+def impossible(region: Region) -> DataError:
+    return DataError(
+        f"No value of γ was found that makes the rows{region.where} possible and the criterion "
+        "finite. Check that each outcome lies where its distribution allows, and any bounds."
+    )

@@ -1,0 +1,146 @@
+"""The method of moments, for any design.
+
+Each individual's total T has a mean M(γ) and a variance V(γ), by the law of total variance. The
+estimate solves the weighted moment equations
+
+    Σ M′ (T − M) / V + ½ Σ V′ ((T − M)² − V) / V² = 0,
+
+which are the slopes of −½ Σ [log V + (T − M)² / V]. Where the individuals are alike in design,
+M and V then equal the sample's mean and variance. Where Normal rows have an unknown spread, the
+log of each individual's sample variance is matched too.
+"""
+
+from functools import reduce
+
+import numpy as np
+from scipy import special
+
+from hierarchy import ops, parallel
+from hierarchy.data.merging import Rows, merged, observed_rows
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import INDIVIDUAL, Entry
+from hierarchy.errors import ModelError
+from hierarchy.estimation.region import Region
+from hierarchy.families.patterns import steady
+from hierarchy.laws import Law
+from hierarchy.laws.discrete import Binomial, Categorical, Multinomial
+from hierarchy.laws.positive import LogNormal
+
+_NODES = 32
+_AT_ONCE = 4096
+
+
+class Moments:
+    def __init__(self, region: Region) -> None:
+        self.region, model = region, region.model
+        profile = region.integrator.profiles()[0][region.members]
+        _, first, counts = np.unique(profile, return_index=True, return_counts=True)
+        if region.integrator.closed_form and not self._counted(region):
+            first, counts = np.arange(len(profile)), np.ones(len(profile))
+        chosen = region.members[first]
+        order = np.argsort(chosen)
+        self.blocks = []
+        for entry in model.outcomes:
+            rows = merged(observed_rows(model, region.design, entry))
+            for part in parallel.slices(len(chosen), 1, _AT_ONCE):
+                self.blocks.append(_Block(region, rows, chosen[order[part]], counts[order[part]]))
+
+    @staticmethod
+    def _counted(region: Region) -> bool:
+        """Whether individuals with the same sufficient statistics have the same total."""
+        name = region.model.outcomes[0].distribution.name
+        return name in ("Bernoulli", "Binomial", "Poisson", "Categorical", "Multinomial")
+
+    @ops.quietly
+    def __call__(self, gamma: Values) -> np.ndarray:
+        total = np.zeros(parallel.draw_count(gamma))
+        for block in self.blocks:
+            for part in parallel.slices(len(total), len(block.rows.x) * _NODES, 2**19):
+                total[part] += block.score(parallel.some(gamma, part))
+        return total
+
+
+class _Block:
+    """One outcome of some individuals, each of whom stands for `counts` of them."""
+
+    def __init__(self, region: Region, rows: Rows, chosen: np.ndarray, counts: np.ndarray) -> None:
+        self.model, self.design = region.model, region.design
+        self.rows = rows = rows.subset(np.flatnonzero(np.isin(rows.individuals, chosen)))
+        present, self.starts, self.owner = np.unique(
+            rows.individuals, return_index=True, return_inverse=True
+        )
+        self.counts = counts[np.searchsorted(chosen, present)]
+        self.site = Site.of(self.design, INDIVIDUAL).subset(present)
+        self.weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
+        dist = rows.entry.distribution
+        x = np.log(rows.x) if dist.name == "LogNormal" else rows.x
+        if dist.name == "Categorical":
+            labels = self.design.coords[self.model.categories[rows.entry.name]]
+            x = np.equal.outer(x, np.arange(len(labels)))
+        self.x = x.reshape(len(x), -1)
+        self.totals = self._sum(self.x)
+        normal = dist.name in ("Normal", "LogNormal")
+        spread = [node for key, node in dist.arguments if normal and key != "mu"]
+        self.within = bool(self.model.unknowns(spread))
+        gamma = {entry.name for entry in self.model.gamma}
+        for _, node in dist.arguments:
+            matters = self.within or self.model.unknowns([node]) & gamma
+            if matters and not steady(self.model, self.design, [(node, 1)]):
+                raise ModelError(
+                    f'The method of moments matches each individual\'s total, but "{node}" varies '
+                    'within individuals. Use criterion="likelihood".'
+                )
+        # Normal rows with a Normal mean have moments that are quadratic in it.
+        self.quadratic = normal and region.integrator.closed_form
+
+    def _sum(self, x: np.ndarray) -> np.ndarray:
+        """From (..., rows, categories) to (..., individuals, categories)."""
+        return np.add.reduceat(x * self.weights[:, None], self.starts, axis=-2)
+
+    def _nodes(self, gamma: Values) -> tuple[Values, np.ndarray]:
+        """A Gauss–Hermite rule for θ along the rows, on a first axis of nodes."""
+        entries: tuple[Entry, ...] = self.model.theta
+        sizes = [2 if self.quadratic and e is entries[-1] else _NODES for e in entries]
+        rules = [special.roots_hermitenorm(size) for size in sizes]
+        grids = np.meshgrid(*(scores for scores, _ in rules), indexing="ij")
+        local: Values = {}
+        for entry, scores in zip(entries, grids, strict=True):
+            law = Scope(self.model, self.site, gamma, local).law(entry)
+            levels = special.ndtr(scores.clip(-8, 8)).reshape(-1, 1, 1, *[1] * entry.ndim)
+            local[entry.name] = law.ppf(levels)
+        weights = np.ravel(reduce(np.multiply.outer, (w for _, w in rules), 1.0))
+        along = {n: x if x.shape[2] == 1 else x[:, :, self.owner] for n, x in local.items()}
+        return along, weights / weights.sum()
+
+    def score(self, gamma: Values) -> np.ndarray:
+        theta, weights = self._nodes(gamma)
+        shape = (len(weights), parallel.draw_count(gamma), *self.x.shape)
+        means, variances = (
+            np.broadcast_to(x, shape) for x in _row_moments(self.rows.law(gamma, theta))
+        )
+        score = _matched(self.totals, self._sum(means), self._sum(variances), weights)
+        if self.within:
+            rows = self._sum(np.ones_like(self.x))
+            squares = self._sum((self.x - (self.totals / rows)[self.owner]) ** 2)
+            half = (rows - 1) / 2
+            expected = np.log(2 * variances[:, :, self.starts]) + special.digamma(half)
+            noise = special.polygamma(1, half) + 0 * expected
+            score += np.where(squares > 0, _matched(np.log(squares), expected, noise, weights), 0)
+        return score.sum(axis=-1) @ self.counts
+
+
+def _row_moments(law: Law) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's mean and variance given θ, with a last axis of categories."""
+    if isinstance(law, Binomial | Categorical | Multinomial):
+        n, p = ops.expand(getattr(law, "n", 1.0)), law.p.widen(1).value
+        return n * p, n * p * (1 - p)
+    law = law.normal if isinstance(law, LogNormal) else law
+    return ops.expand(law.mean()), ops.expand(law.sd() ** 2)
+
+
+def _matched(
+    statistic: np.ndarray, means: np.ndarray, variances: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    mean = np.tensordot(weights, means, 1)
+    variance = np.tensordot(weights, variances + (means - mean) ** 2, 1)
+    return -0.5 * (np.log(variance) + (statistic - mean) ** 2 / variance)

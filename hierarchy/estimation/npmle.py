@@ -1,0 +1,178 @@
+"""The non-parametric maximum-likelihood prior (Kiefer and Wolfowitz), on a lattice of atoms.
+
+Everything is on a scale u where each observation is close to Normal(u, spread): x itself for
+Normal data, and 2√rate for counts. An observation then bears only on the atoms near it, so the
+problem is banded, and far outliers cost nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from hierarchy import ops, parallel
+from hierarchy.data.design import distinct
+from hierarchy.errors import DataError, distrust
+
+MAX_BAND = 16_000_000
+"""The most numbers in the Hessian's band."""
+
+_ATOMS_PER_SPREAD = 6
+_REACH = 12
+"""In spreads."""
+_UNMERGED = 3000
+_BLOCK = 256
+
+type Block = tuple[np.ndarray, slice, np.ndarray]
+"""Some observations, the atoms within their reach, and the likelihoods there."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Normal estimates with their standard errors."""
+
+    u: np.ndarray
+    spread: np.ndarray
+    weights: np.ndarray
+
+    def log_likelihoods(self, rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+        return -0.5 * ((self.u[rows, None] - atoms) / self.spread[rows, None]) ** 2
+
+    def theta(self, atoms: np.ndarray) -> np.ndarray:
+        return atoms
+
+    def near_pooled(self, typical: float) -> np.ndarray:
+        """Fine atoms around the common value, for a population that hardly varies."""
+        pooled = np.average(self.u, weights=self.weights * (typical / self.spread) ** 2)
+        return pooled + typical * np.linspace(-0.25, 0.25, 9)
+
+    def cells(self) -> list[np.ndarray]:
+        """Keys of cells so small that each can stand as its mean."""
+        size = np.floor(np.log(self.spread / self.spread.min()) / 0.04)
+        return [
+            size,
+            np.floor((self.u - self.u.min()) / (self.spread.min() * np.exp(0.04 * size)) * 10),
+        ]
+
+    def merged(self) -> "Observations":
+        codes, first = distinct([self.spread, self.u], len(self.u))
+        if len(first) > _UNMERGED:
+            codes, first = distinct(self.cells(), len(self.u))
+        weights = np.bincount(codes, self.weights)
+        u, spread = (
+            x[first] + np.bincount(codes, self.weights * (x - x[first][codes])) / weights
+            for x in (self.u, self.spread)
+        )
+        return replace(self, u=u, spread=spread, weights=weights)
+
+    def blocks(self, atoms: np.ndarray) -> Iterator[Block]:
+        order = np.lexsort((self.u, np.floor(np.log2(self.spread))))
+        nearby = [
+            np.searchsorted(atoms, self.u + sign * _REACH * self.spread).clip(1, len(atoms) - 1)
+            for sign in (-1, 1)
+        ]
+        # A block ends where the spread's class does, or where it would span many more atoms.
+        low, high = (x[order] for x in nearby)
+        ends = np.flatnonzero((np.diff(low // _BLOCK) != 0) | (np.diff(self.u[order]) < 0)) + 1
+        for run in np.split(np.arange(len(order)), ends):
+            columns = slice(max(low[run].min() - 1, 0), high[run].max() + 1)
+            for part in parallel.slices(len(run), len(atoms[columns]), 2**18):
+                rows = order[run[part]]
+                logs = self.log_likelihoods(rows, atoms[columns])
+                # The floor keeps out subnormal numbers, which slow a matrix product badly.
+                yield rows, columns, np.exp(np.maximum(logs - logs.max(axis=1)[:, None], -100))
+
+
+class Counts(Observations):
+    """Poisson counts x over exposures t, as u = 2√(x/t) and spread = 1/√t."""
+
+    def log_likelihoods(self, rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+        exposure = self.spread[rows, None] ** -2.0
+        count, expected = self.theta(self.u[rows, None]) * exposure, self.theta(atoms) * exposure
+        return special.xlogy(count, expected) - expected
+
+    def theta(self, atoms: np.ndarray) -> np.ndarray:
+        return (atoms / 2) ** 2
+
+    def near_pooled(self, typical: float) -> np.ndarray:
+        pooled = np.sqrt(np.average(self.u**2, weights=self.weights / self.spread**2))
+        return pooled + min(pooled, typical) * np.linspace(-1, 1, 17)
+
+
+def _atoms(data: Observations) -> np.ndarray:
+    typical = float(np.quantile(data.spread, 0.5, weights=data.weights, method="inverted_cdf"))
+    step, origin = typical / _ATOMS_PER_SPREAD, data.u.min()
+    places = (data.u - origin) / step
+    around = np.arange(-2 * _ATOMS_PER_SPREAD, 2 * _ATOMS_PER_SPREAD + 1)
+    lattice = np.add.outer(np.unique(np.round(places)), around).ravel()
+    # An observation more precise than the lattice gets an atom within half its spread.
+    fine = 2 ** np.floor(np.log2(np.minimum(data.spread / step, 1)))
+    atoms = origin + step * np.append(lattice, np.round(places / fine) * fine)
+    return np.unique(np.append(atoms, data.near_pooled(typical)).clip(origin, data.u.max()))
+
+
+def _newton_system(
+    blocks: list[Block], weights: np.ndarray, masses: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient of Σ masses − Σ w log m, and its Hessian's lower band."""
+    gradient, band = np.ones(len(masses)), np.zeros((width, len(masses)))
+    squares: dict[tuple[int, int], np.ndarray] = {}
+    for rows, columns, likelihoods in blocks:
+        root = np.sqrt(weights[rows])
+        scaled = likelihoods * (root / (likelihoods @ masses[columns]))[:, None]
+        gradient[columns] -= root @ scaled
+        key = columns.start, scaled.shape[1]
+        squares[key] = squares.get(key, 0) + scaled.T @ scaled
+    for (start, size), square in squares.items():
+        below, across = np.tril_indices(size)
+        band[below - across, start + across] += square[below, across]
+    return gradient, band
+
+
+def _masses(data: Observations, atoms: np.ndarray) -> np.ndarray:
+    """A primal–dual interior-point method. The masses sum to 1 at the optimum of their own accord."""
+    from scipy.linalg import solveh_banded
+
+    reach = np.searchsorted(atoms, data.u + np.array([[-_REACH], [_REACH]]) * data.spread)
+    if (size := max(len(atoms), len(data.u) // 16) * int(np.ptp(reach, axis=0).max())) > MAX_BAND:
+        raise DataError(
+            f"The precisions differ so much that the prior would take {size:,} numbers to fit, and "
+            f"the limit is {MAX_BAND:,}. Treat the most precise observations apart, or use hy.fit."
+        )
+    blocks, weights = list(data.blocks(atoms)), data.weights / data.weights.sum()
+    width = max(likelihoods.shape[1] for _, _, likelihoods in blocks)
+    masses, slack = np.full(len(atoms), 1 / len(atoms)), np.ones(len(atoms))
+    for _ in range(200):
+        gradient, band = _newton_system(blocks, weights, masses, width)
+        gap = masses @ slack
+        if gap < min(1e-4 * weights.min(), 1e-8) + 1e-12 and gradient.min() > -1e-5:
+            break
+        target = 0.2 * max(gap, 1e-12, -gradient.min() * weights.min()) / len(atoms) / masses
+        band[0] += slack / masses + 1e-12 * band[0]
+        move = solveh_banded(band, target - gradient, lower=True)
+        shift = target - slack - slack / masses * move
+        masses += move * min(1, 0.9 / max((-move / masses).max(), 1e-9))
+        slack += shift * min(1, 0.9 / max((-shift / slack).max(), 1e-9))
+    else:
+        distrust("The search for the maximum-likelihood prior did not converge.")
+    return masses
+
+
+@ops.quietly
+def posterior_moments(data: Observations) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation's posterior mean and variance under the prior that fits them all best."""
+    counted = data.weights > 0
+    merged = type(data)(data.u[counted], data.spread[counted], data.weights[counted]).merged()
+    atoms = _atoms(merged)
+    masses = _masses(merged, atoms) if len(atoms) > 1 else np.ones(1)
+    kept = masses > 1e-4 * merged.weights.min() / merged.weights.sum()
+    atoms, masses = atoms[kept], masses[kept]
+    mean, variance = np.empty((2, len(data.u)))
+    for rows, columns, likelihoods in data.blocks(atoms):
+        posterior = likelihoods * masses[columns]
+        posterior /= posterior.sum(axis=1)[:, None]
+        theta = data.theta(atoms[columns])
+        mean[rows] = posterior @ theta
+        variance[rows] = np.einsum("na,na->n", posterior, (theta - mean[rows, None]) ** 2)
+    return mean, variance

@@ -1,0 +1,131 @@
+"""The class of γ that an estimate is sought in, in free coordinates."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.data.scope import Scope, Values
+from hierarchy.errors import ModelError
+from hierarchy.families import Integrator
+from hierarchy.laws import Law
+from hierarchy.laws.supports import REAL, Interval, Support
+from hierarchy.laws.wrappers import Truncated
+from hierarchy.sampling.space import Part, Space
+
+type Bounds = Mapping[str, tuple[float | None, float | None]]
+
+
+class Region:
+    """One independent space of γ, within its hyperprior's support and the user's bounds."""
+
+    def __init__(self, space: Space, integrator: Integrator, bounds: Bounds) -> None:
+        self.space, self.integrator, self.bounds = space, integrator, bounds
+        self.model, self.design = space.model, space.design
+        self.members = integrator.members(space.group)
+
+    @property
+    def where(self) -> str:
+        """For messages: which group this is, if the groups are estimated apart."""
+        group = self.space.group
+        return "" if group is None else f' in the group "{self.design.groups.labels[group]}"'
+
+    def law(self, part: Part, values: Values) -> Law:
+        return Scope(self.model, part.site, values).law(part.entry)
+
+    def support(self, part: Part, values: Values) -> Support:
+        law, name = self.law(part, values), part.entry.name
+        if name not in self.bounds:
+            return law.support
+        ends = zip(("lower", "upper"), self.bounds[name], strict=True)
+        support = Truncated([law], **{key: x for key, x in ends if x is not None}).support
+        assert isinstance(support, Interval)
+        closed = support.lower is not None and support.upper is not None
+        if closed and np.all(support.lower >= support.upper):
+            raise ModelError(
+                f'The bounds {tuple(self.bounds[name])} leave no room for "{name}" ~ '
+                f"{part.entry.distribution}. Widen them, or change that distribution."
+            )
+        return support
+
+    @ops.quietly
+    def constrain(self, points: np.ndarray) -> tuple[Values, dict[str, np.ndarray]]:
+        """The values at points (draws, size), and each entry's log Jacobian."""
+        values: Values = {}
+        jacobians = {}
+        for part in self.space.parts:
+            name = part.entry.name
+            free = np.ascontiguousarray(points[:, part.columns]).reshape(len(points), *part.shape)
+            values[name], jacobian = self.support(part, values).constrain(free, part.entry.ndim)
+            jacobians[name] = _total(jacobian, len(points))
+        return values, jacobians
+
+    def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: x.value for name, x in self.constrain(points)[0].items()}
+
+    @ops.quietly
+    def free(self, gamma: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The points of these values, which hold every group."""
+        own: Values = {}
+        columns = []
+        for part in self.space.parts:
+            x = gamma[part.entry.name]
+            own[part.entry.name] = x = x if self.space.group is None else x[:, [self.space.group]]
+            columns.append(self.support(part, own).free(x).reshape(len(x), -1))
+        # A value that was rounded onto a bound has no finite coordinate.
+        return np.nan_to_num(np.concatenate(columns, axis=1), posinf=36.0, neginf=-36.0)
+
+    def log_marginal(self, values: Values) -> np.ndarray:
+        return self.integrator.total(values, self.space.group)
+
+    @ops.quietly
+    def log_hyperprior(self, part: Part, values: Values, count: int) -> np.ndarray:
+        """One entry's declared density, on the scale on which it was declared."""
+        return _total(self.law(part, values).logp(values[part.entry.name]), count)
+
+    @ops.quietly
+    def log_whole_hyperprior(self, values: Values, count: int) -> np.ndarray:
+        terms = [self.log_hyperprior(part, values, count) for part in self.space.parts]
+        for term in self.space.potentials:
+            site = self.space.site(self.model.level_of([term]))
+            terms.append(_total(Scope(self.model, site, values)(term).value, count))
+        return np.sum(terms, axis=0)
+
+    def by_column(self, each: list) -> np.ndarray:
+        """Something known of each entry, for each of its coordinates."""
+        return np.repeat(each, [prod(part.shape) for part in self.space.parts])
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        bounded = self.by_column([part.entry.name in self.bounds for part in self.space.parts])
+        return np.where(bounded, 0.0, self.space.guess()[0])
+
+    @cached_property
+    def unitless(self) -> np.ndarray:
+        """Which coordinates are logarithms or logits, so that a step of 1 is a large one."""
+        parts = self.space.parts
+        return self.by_column([p.support is not REAL or p.entry.name in self.bounds for p in parts])
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """Each coordinate's row in the summary. A simplex's last element has no coordinate."""
+        names = []
+        for part in self.space.parts:
+            entry, design = part.entry, self.design
+            axes = [design.coords[d][:n] for d, n in zip(entry.dims, part.shape[1:], strict=True)]
+            if design.has_axis(entry.level):
+                axes.insert(
+                    0, tuple(design.levels[entry.level].labels[part.site.units(entry.level)])
+                )
+            for labels in product(*axes):
+                names.append(
+                    f"{entry.name}[{', '.join(map(str, labels))}]" if labels else entry.name
+                )
+        return np.array(names, object)
+
+
+def _total(x: np.ndarray, count: int) -> np.ndarray:
+    return np.reshape(x, (count, -1)).sum(axis=1) if np.ndim(x) else np.full(count, x)

@@ -1,0 +1,167 @@
+"""Draws of γ that express how little the data say of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.errors import listing
+from hierarchy.estimation import degenerate
+from hierarchy.estimation.climbing import Height, Summit, climb, derivatives, swept
+from hierarchy.estimation.reference import Reference, Shape
+from hierarchy.estimation.region import Region
+from hierarchy.results.diagnostics import MIN_ESS
+from hierarchy.sampling.adaptation import Adaptation, effective_size
+from hierarchy.sampling.mixture import Mixture
+
+_FAR_SPREAD = 10.0
+"""In multiples of the most probable spread."""
+_FAR_UNITLESS = 1.5
+"""A large spread of logarithms or logits."""
+_NORMAL_ENOUGH = 0.1
+"""The standard deviation of the log density's distance from a Normal's."""
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    points: np.ndarray
+    centre: np.ndarray
+    basis: np.ndarray
+    """The Cholesky factor of the Normal approximation at `centre`."""
+    reach: np.ndarray
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+def reach_of(region: Region, scales: np.ndarray) -> np.ndarray:
+    """The longest sensible step: any for a plain number, and about 1 for a logarithm."""
+    return np.where(region.unitless, 1.0, np.where(region.space.linear, np.inf, scales.clip(1)))
+
+
+@ops.quietly
+def uncertainty(
+    region: Region, shape: Shape, declared: bool, count: int, rng: np.random.Generator
+) -> Uncertainty:
+    """Draws from the marginal likelihood, times the `declared` hyperprior or else the reference."""
+
+    def posterior(points: np.ndarray) -> np.ndarray:
+        values, jacobians = region.constrain(points)
+        prior = region.log_whole_hyperprior(values, len(points)) + sum(jacobians.values())
+        return prior + region.log_marginal(values)
+
+    def likelihood(points: np.ndarray) -> np.ndarray:
+        return region.log_marginal(region.constrain(points)[0])
+
+    point, scales = swept(posterior if declared else likelihood, region.start, region.unitless)
+    reach, notes = reach_of(region, scales), []
+    density: Height = posterior
+    if declared:
+        summit = _peak(region, density, point, np.diag(scales), reach)
+    else:
+        reference = _reference(shape, point, scales)
+        summit = _peak(region, reference.log_density, point, np.diag(scales), reach)
+        likeliest = shape(summit.point[None])[1].mean(axis=1)
+        far = np.where(shape.unitless, likeliest.clip(_FAR_UNITLESS), _FAR_SPREAD * likeliest)
+        scales = np.minimum(np.linalg.norm(summit.basis, axis=1), reach)
+        density = replace(reference, scales=scales, far_spread=far).log_density
+        summit = _peak(region, density, summit.point, summit.basis, reach)
+        if reference.declared:
+            notes.append(
+                f"The likelihood levels off along {listing(sorted(reference.declared))}, so the "
+                "intervals take that from its declared distribution."
+            )
+    basis = _laplace(density, summit)
+    scores, effective = _scores(
+        lambda z: density(summit.point + z @ basis.T), len(point), count, rng
+    )
+    problems = []
+    if effective < min(MIN_ESS, count / 4):
+        problems.append(
+            f"The intervals{region.where} rest on {effective:.0f} effective draws of γ. Fix or "
+            'bound the entries that the data say least about, or use method="auto".'
+        )
+    points = summit.point + scores @ basis.T
+    return Uncertainty(points, summit.point, basis, reach, tuple(notes), tuple(problems))
+
+
+def _reference(shape: Shape, point: np.ndarray, scales: np.ndarray) -> Reference:
+    region, every = shape.region, np.ones(len(point), bool)
+    slopes = shape.slopes(np.array([point, point + scales / 3]), scales, every)
+    moving = (np.abs(slopes) > 0).any(axis=(0, 1))
+    reference = Reference(shape, scales, moving, np.where(shape.unitless, _FAR_UNITLESS, np.inf))
+    degenerate.check_enough(region, moving.sum(), len(shape.unitless))
+    if len(names := list(reference.redundant(point))):
+        raise degenerate.undetermined(region, names)
+    return replace(reference, declared=frozenset(_levelling(reference, point)))
+
+
+def _levelling(reference: Reference, point: np.ndarray) -> Iterable[str]:
+    """Entries such as a Student-t's ν: however large they are, the data stay plausible."""
+    region = reference.shape.region
+    steps = np.diag(np.where(region.space.linear, reference.scales, reference.scales.clip(1)))
+    for part in region.space.parts:
+        if not reference.moving[part.columns].any() and part.entry.distribution.proper:
+            rays = np.concatenate([steps[part.columns], -steps[part.columns]])
+            near, far = (reference.log_density(point + length * rays) for length in (15, 25))
+            if ((far > near - 1) & np.isfinite(near)).any():
+                yield part.entry.name
+
+
+def _peak(
+    region: Region, density: Height, point: np.ndarray, basis: np.ndarray, reach: np.ndarray
+) -> Summit:
+    """The mode, once the density is seen to fall on every side of it."""
+    summit = climb(density, point, basis, reach)
+    if not np.isfinite(summit.height):
+        raise degenerate.impossible(region)
+    sides = 8 * np.concatenate([summit.basis.T, -summit.basis.T])
+    level = density(summit.point + sides) > summit.height - 0.1
+    lost = region.unitless & (np.abs(summit.point) > 100)
+    if level.any() or lost.any() or not summit.reached:
+        moved = np.abs(sides[level] if level.any() else summit.point[None] - point)
+        moved = (moved / np.linalg.norm(basis, axis=1)).max(axis=0)
+        raise degenerate.undetermined(region, region.names[lost | (moved >= moved.max() / 30)])
+    return summit
+
+
+def _laplace(density: Height, summit: Summit) -> np.ndarray:
+    """A triangular basis is unique, so the same data in other units get the same draws."""
+
+    def triangular(basis: np.ndarray) -> np.ndarray:
+        factor = np.linalg.qr(basis.T, mode="r").T
+        return factor * np.sign(np.diagonal(factor))
+
+    basis = triangular(summit.basis)
+    hessian = derivatives(density, summit.point, basis)[2]
+    if not np.isfinite(hessian).all():
+        return basis
+    curvatures, axes = np.linalg.eigh(hessian)
+    return triangular(basis @ axes / np.sqrt(np.maximum(curvatures, 0.04)))
+
+
+def _scores(
+    density: Height, size: int, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Draws from a density that is roughly standard normal, and their effective number."""
+    trial = rng.standard_normal((32 + 8 * size, size))
+    if np.std(density(trial) + (trial**2).sum(axis=1) / 2) < _NORMAL_ENOUGH:
+        half = rng.standard_normal(((count + 1) // 2, size))
+        return rng.permutation(np.concatenate([half, -half])[:count]), count
+    start = Mixture.single(np.zeros(size), 1.3 * np.eye(size), 3)
+    adaptation = Adaptation(lambda z: (np.zeros(len(z)), density(z)), start, rng)
+    for attempt in range(_ATTEMPTS):
+        sample = adaptation.sample(max(count, 2000) * 2 ** max(attempt - 1, 0), 0.05)
+        weights = np.exp(sample.log_weights() - sample.log_weights().max())
+        if effective_size(weights) >= max(count / 4, MIN_ESS) or attempt == _ATTEMPTS - 1:
+            break
+        adaptation.learn(sample)
+        adaptation.settle()
+    return sample.points.T[resampled(weights, count, rng)], effective_size(weights)
+
+
+def resampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions in random order, each as nearly in proportion to its weight as can be."""
+    marks = (np.arange(count) + rng.random()) / count * weights.sum()
+    return rng.permutation(np.minimum(np.searchsorted(np.cumsum(weights), marks), len(weights) - 1))
