@@ -109,7 +109,7 @@ class Study:
         """
         fit, model, count = self.fit, self.model, self.replicates
         if fit.design.weights is not None:
-            raise ModelError("The rows were reduced to totals as they were read.")
+            raise ModelError("This needs the rows themselves: fit a pandas table.")
         above: Values = {name: x[self.draws] for name, x in fit.gamma.items()}
         if level == "prior":
             above = forward.draw(model, fit.design, model.gamma, {}, self.rng, count)
@@ -143,15 +143,17 @@ class Study:
             x = x if present.all() else x[:, present]
             members, counts = np.unique(part.individuals.codes[present], return_counts=True)
             categories, logged = self._kinds[name]
+            column = part.sources.get(name, name)
+            shown = name if isinstance(column, list) else str(column)
             if categories is None:
                 x = np.log(np.maximum(x, 1e-300)) if logged else x
                 binary = self._binary(entry)
-                yield Series(f"log({name})" if logged else name, x, counts, binary), members
+                yield Series(f"log({shown})" if logged else shown, x, counts, binary), members
                 continue
             labels = part.coords[entry.dims[0] if entry.ndim else self.model.categories[name]]
             for at in categories:
                 values = x[..., at] if entry.ndim else (x == at).astype(float)
-                yield Series(f"{name}[{labels[at]}]", values, counts, not entry.ndim), members
+                yield Series(f"{shown}[{labels[at]}]", values, counts, not entry.ndim), members
 
     def _binary(self, entry: Entry) -> bool:
         dist, x = entry.distribution, self.design.outcomes[entry.name]

@@ -22,7 +22,11 @@ CHECKS = ("drift", "streaks", "dispersion", "tails")
 _BLOCKS = 4
 _FEWEST_ROWS = {"drift": 3, "streaks": 4, "dispersion": 2, "blocks": 2 * _BLOCKS, "tails": 5}
 _WORDS = {
-    "drift": ("trend of {}", "{} rises over the trials", "{} falls over the trials"),
+    "drift": (
+        "trend of {}",
+        "On average {} rises over the trials",
+        "On average {} falls over the trials",
+    ),
     "streaks": (
         "correlation of successive {}",
         "Successive values of {} are too alike",
@@ -30,18 +34,18 @@ _WORDS = {
     ),
     "dispersion": (
         "variance of {}",
-        "{} varies more within individuals than the model allows",
-        "{} varies less within individuals than the model expects",
+        "Within individuals, {} varies more than the model allows",
+        "Within individuals, {} varies less than the model expects",
     ),
     "blocks": (
         "variance of {} between quarters of the trials",
-        "{} varies more between stretches of trials than the model allows",
-        "{} varies less between stretches of trials than the model expects",
+        "Between stretches of trials, {} varies more than the model allows",
+        "Between stretches of trials, {} varies less than the model expects",
     ),
     "tails": (
         "kurtosis of {}",
         "Single trials of {} lie further out than the model allows",
-        "{} has shorter tails within individuals than the model expects",
+        "Within individuals, {} has shorter tails than the model expects",
     ),
 }
 

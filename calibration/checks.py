@@ -1,0 +1,163 @@
+"""Each of hy.check's checks fires on its own violation, and seldom without one.
+
+Run as a script for the table of rates. Sound studies draw γ from the prior, so that the checks of
+the prior are on trial too.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import hierarchy as hy
+
+ALPHA = 0.05
+LEAST_POWER = 0.8
+
+ACCURACY = hy.Model(
+    group={"mu": hy.Beta(4, 4), "kappa": hy.LogNormal(2.5, 0.8)},
+    individual={"theta": hy.Beta(mu="mu", nu="kappa")},
+    observed={"x": hy.Bernoulli("theta")},
+)
+COUNTS = hy.Model(
+    group={"mu": hy.LogNormal(1.5, 0.5), "cv": hy.HalfNormal(0.5)},
+    individual={"theta": hy.Gamma(mu="mu", sigma="mu * cv")},
+    observed={"x": hy.Poisson("theta")},
+)
+MEASUREMENTS = hy.Model(
+    group={"mu": hy.Normal(0, 2), "tau": hy.HalfNormal(2), "sigma": hy.LogNormal(0, 0.5)},
+    individual={"theta": hy.Normal("mu", "tau")},
+    observed={"x": hy.Normal("theta", "sigma")},
+)
+
+SOUND = {
+    "10 + 10 individuals × 40 choices": (ACCURACY, {"individuals": 10, "trials": 40, "groups": 2}),
+    "60 individuals × 24 choices": (ACCURACY, {"individuals": 60, "trials": 24}),
+    "40 individuals × 10 counts": (COUNTS, {"individuals": 40, "trials": 10}),
+    "300 individuals × 1 count": (COUNTS, {"individuals": 300, "trials": 1}),
+    "30 individuals × 12 measurements": (MEASUREMENTS, {"individuals": 30, "trials": 12}),
+}
+
+PEOPLE, TRIALS = 40, 40
+
+
+def _choices(rng: np.random.Generator, p: np.ndarray) -> np.ndarray:
+    return (rng.random((PEOPLE, TRIALS)) < p).astype(int)
+
+
+def _abilities(rng: np.random.Generator) -> np.ndarray:
+    return rng.beta(12, 8, (PEOPLE, 1))
+
+
+def _measurements(rng: np.random.Generator, theta: np.ndarray) -> np.ndarray:
+    return theta[:, None] + rng.standard_normal((len(theta), 12))
+
+
+def guessers_and_knowers(rng: np.random.Generator) -> np.ndarray:
+    return _choices(rng, rng.choice([0.4, 0.85], (PEOPLE, 1)))
+
+
+def lognormal_individuals(rng: np.random.Generator) -> np.ndarray:
+    return _measurements(rng, rng.lognormal(0, 0.9, 60))
+
+
+def one_with_swapped_keys(rng: np.random.Generator) -> np.ndarray:
+    p = rng.beta(32, 8, (PEOPLE, 1))
+    p[0] = 0.2
+    return _choices(rng, p)
+
+
+def varied_individuals(rng: np.random.Generator) -> np.ndarray:
+    return _choices(rng, _abilities(rng))
+
+
+def learning(rng: np.random.Generator) -> np.ndarray:
+    return _choices(
+        rng, special.expit(special.logit(_abilities(rng)) + np.linspace(-0.5, 0.5, TRIALS))
+    )
+
+
+def repeating(rng: np.random.Generator) -> np.ndarray:
+    x = varied_individuals(rng)
+    for trial in range(1, TRIALS):
+        x[:, trial] = np.where(rng.random(PEOPLE) < 0.15, x[:, trial - 1], x[:, trial])
+    return x
+
+
+def unsteady_rates(rng: np.random.Generator) -> np.ndarray:
+    return rng.poisson(rng.gamma(8, 0.6, (PEOPLE, 1)) * rng.gamma(8, 1 / 8, (PEOPLE, 10)))
+
+
+def stray_trials(rng: np.random.Generator) -> np.ndarray:
+    return rng.normal(size=(PEOPLE, 1)) + rng.standard_t(3, (PEOPLE, 20))
+
+
+def far_from_the_prior(rng: np.random.Generator) -> np.ndarray:
+    return _measurements(rng, rng.normal(8, 1, PEOPLE))
+
+
+POOLED = hy.Model(group={"theta": hy.Beta(4, 4)}, observed={"x": hy.Bernoulli("theta")})
+
+VIOLATIONS: dict[str, tuple[hy.Model, Callable[[np.random.Generator], np.ndarray]]] = {
+    "two kinds": (ACCURACY, guessers_and_knowers),
+    "skew": (MEASUREMENTS, lognormal_individuals),
+    "outliers": (ACCURACY, one_with_swapped_keys),
+    "spread": (POOLED, varied_individuals),
+    "drift": (ACCURACY, learning),
+    "streaks": (ACCURACY, repeating),
+    "dispersion": (COUNTS, unsteady_rates),
+    "tails": (MEASUREMENTS, stray_trials),
+    "prior predictive": (MEASUREMENTS, far_from_the_prior),
+    "prior conflict": (MEASUREMENTS, far_from_the_prior),
+}
+
+
+def _p_values(model: hy.Model, table: pd.DataFrame, seed: int) -> pd.Series:
+    group = "group" if "group" in table else None
+    with warnings.catch_warnings(action="ignore", category=hy.InferenceWarning):
+        fit = hy.fit(model, table, individual="individual", group=group, draws=150, seed=seed)
+        return hy.check(fit).table["p_value"]
+
+
+def sound_p_values(design: str, studies: int) -> pd.DataFrame:
+    """A row for each study drawn from the model, and a column for each check that applies."""
+    model, size = SOUND[design]
+    each = (_p_values(model, hy.simulate(model, **size, seed=s), s) for s in range(studies))
+    return pd.DataFrame(each).dropna(axis=1, how="all")
+
+
+def violated_p_values(check: str, studies: int) -> np.ndarray:
+    model, draw = VIOLATIONS[check]
+    found = []
+    for seed in range(studies):
+        x = draw(np.random.default_rng(seed))
+        table = pd.DataFrame({"individual": np.arange(len(x)).repeat(x.shape[1]), "x": x.ravel()})
+        found.append(_p_values(model, table, seed)[check])
+    return np.array(found)
+
+
+def most_alarms(studies: int, alpha: float) -> int:
+    """What a check with exactly its stated rate passes once in 10,000 runs."""
+    return int(stats.binom.isf(1e-4, studies, alpha))
+
+
+def run(studies: int = 400, violated: int = 50) -> list[tuple[str, bool, str]]:
+    results = []
+    for design in SOUND:
+        for check, p in sound_p_values(design, studies).items():
+            alarms = {alpha: int((p <= alpha).sum()) for alpha in (0.01, ALPHA)}
+            passed = all(count <= most_alarms(studies, alpha) for alpha, count in alarms.items())
+            rates = (f"{count / studies:.1%} at α = {alpha}" for alpha, count in alarms.items())
+            results.append((f"{check}, in {design}", passed, f"false alarms: {', '.join(rates)}"))
+    for check, (_, draw) in VIOLATIONS.items():
+        power = float(np.mean(violated_p_values(check, violated) <= 0.01))
+        name = f"{check}, under {draw.__name__.replace('_', ' ')}"
+        results.append((name, power >= LEAST_POWER, f"fires in {power:.0%} at α = 0.01"))
+    return results
+
+
+if __name__ == "__main__":
+    for name, passed, detail in run():
+        print(f"{'ok  ' if passed else 'FAIL'}  {name}: {detail}")
