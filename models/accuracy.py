@@ -43,6 +43,7 @@ def analyse(table):
 
 if __name__ == "__main__":
     fit, test = analyse(load())
-    print(fit, fit.summary().to_string(float_format="{:.4g}".format), test, sep="\n\n")
+    estimates = fit.summary().loc[:, "mean":"upper"]
+    print(fit, estimates.to_string(float_format="{:.4g}".format), test, sep="\n\n")
     hy.report(fit, "accuracy.html", tests=[test])
     print("\nThe report is in accuracy.html.")

@@ -29,7 +29,8 @@ model = hy.Model(
     observed={"y": hy.Normal("class_mean", "sd_pupil")},
 )
 
-# EDIT: your columns. If class labels start again in each school, add "nested": {"tch": "school"}.
+# EDIT: your columns. If class labels restart in each school, add "nested": {"individual": "school"}
+# to LAYOUT.
 COLUMNS = {"y": "math", "school": "sch"}
 LAYOUT = {"individual": "tch", "group": "cltype", "columns": COLUMNS}
 
@@ -54,6 +55,7 @@ def analyse(table):
 
 if __name__ == "__main__":
     fit, test = analyse(load())
-    print(fit, fit.summary().to_string(float_format="{:.4g}".format), test, sep="\n\n")
+    estimates = fit.summary().loc[:, "mean":"upper"]
+    print(fit, estimates.to_string(float_format="{:.4g}".format, max_rows=24), test, sep="\n\n")
     hy.report(fit, "nested.html", tests=[test])
     print("\nThe report is in nested.html.")

@@ -51,9 +51,9 @@ LAYOUT = {"individual": "subject", "group": "status", "columns": COLUMNS}
 
 def load():
     # EDIT: your table, as in pandas.read_csv("trials.csv").
-    grid = [range(1, 41), range(1, 5), range(1, 31)]
+    grid = [range(1, 31), range(1, 5), range(1, 26)]
     t = pd.MultiIndex.from_product(grid, names=["subject", "block", "trial"]).to_frame(index=False)
-    t["status"] = np.where(t.subject <= 20, "patient", "control")
+    t["status"] = np.where(t.subject <= 15, "patient", "control")
     left, rng = np.where(t.block % 2, 0.7, 0.3), np.random.default_rng(0)
     t["left_pays"], t["right_pays"] = rng.binomial(1, left), rng.binomial(1, 1 - left)
     truth = {"sd_rate": 0.5, "typical_beta": 5, "sd_beta": 0.3}
@@ -75,6 +75,7 @@ def analyse(table):
 
 if __name__ == "__main__":
     fit, test = analyse(load())
-    print(fit, fit.summary().to_string(float_format="{:.4g}".format), test, sep="\n\n")
+    estimates = fit.summary().loc[:, "mean":"upper"]
+    print(fit, estimates.to_string(float_format="{:.4g}".format), test, sep="\n\n")
     hy.report(fit, "reinforcement_learning.html", tests=[test])
     print("\nThe report is in reinforcement_learning.html.")

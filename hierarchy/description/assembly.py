@@ -2,24 +2,20 @@
 
 import keyword
 import unicodedata
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from hierarchy import ops
 from hierarchy.description import correlated
+from hierarchy.description.constants import check_constants
 from hierarchy.description.distributions import Distribution
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Axis, Entry
-from hierarchy.description.functions import CALLABLE, stacked
-from hierarchy.description.nodes import Call, Name, Node, Number, PerGroup, Vector
+from hierarchy.description.nodes import Name, Node, PerGroup, Vector
 from hierarchy.description.own import SequentialLikelihood
 from hierarchy.description.parser import as_node
 from hierarchy.description.shapes import Shapes
 from hierarchy.errors import ModelError, choices
-from hierarchy.laws import TABLE
-from hierarchy.laws.values import Value
 
 RESERVED = (GROUP, INDIVIDUAL, "chain", "draw")
 
@@ -27,15 +23,24 @@ type Declared = dict[str, dict[str | tuple[str, ...], Distribution | Node]]
 """Each level's entries as the user wrote them, coarsest level first."""
 
 
-def check_name(name: Any, what: str = "An entry") -> None:
+@contextmanager
+def within_entry(name: object) -> Iterator[None]:
+    """Says in which entry a mistake lies."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f'In "{name}": {error}') from None
+
+
+def check_name(name: Any) -> None:
     plain = isinstance(name, str) and name.isidentifier() and not name.startswith("_")
     # Python's parser normalises names, so a name such as µ (micro) would never be found again.
     if not plain or name != unicodedata.normalize("NFKC", name):
-        raise ModelError(f"{what} needs a plain name of letters, digits and _, not {name!r}.")
+        raise ModelError(f"An entry needs a plain name of letters, digits and _, not {name!r}.")
     if name in RESERVED or keyword.iskeyword(name):
         raise ModelError(
-            f'{what} cannot be named "{name}": {", ".join(RESERVED)} and Python\'s keywords are '
-            "reserved. Choose another name."
+            f'An entry cannot be named "{name}": {", ".join(RESERVED)} and Python\'s keywords '
+            "are reserved. Choose another name."
         )
 
 
@@ -48,14 +53,9 @@ def read_level(level: str, entries: Any) -> dict[str | tuple[str, ...], Distribu
             check_name(name)
         if isinstance(key, tuple) and getattr(thing, "name", None) != "Correlated":
             raise ModelError(f"Several names, {key}, go only with hy.Correlated.")
-        try:
-            read[key] = (
-                thing
-                if isinstance(thing, Distribution)
-                else as_node(thing, per_group=level == GROUP)
-            )
-        except ModelError as error:
-            raise ModelError(f'In "{key}": {error}') from None
+        with within_entry(key):
+            random = isinstance(thing, Distribution)
+            read[key] = thing if random else as_node(thing, per_group=level == GROUP)
     return read
 
 
@@ -66,9 +66,11 @@ class _Line:
     definition: Distribution | Node
     marginal: Distribution | None = None
     dims: str | None = None
+    effects: bool = False
+    """Whether it gathers correlated effects into a vector."""
 
 
-def _lines(declared: Declared) -> Iterator[_Line]:
+def _lines(declared: Declared, known: Mapping[str, Node]) -> Iterator[_Line]:
     grouped = {name for name in declared[GROUP] if isinstance(name, str)}
     for level, entries in declared.items():
         for key, thing in entries.items():
@@ -80,7 +82,7 @@ def _lines(declared: Declared) -> Iterator[_Line]:
             names = (
                 key if isinstance(key, tuple) else [f"_{key}_{i}" for i in range(len(thing.parts))]
             )
-            expansion = correlated.expand(names, thing)
+            expansion = correlated.expand(names, thing, known)
             # The correlations live where the spreads do.
             spreads = [node for p in thing.parts for k, node in p.arguments if k != "mu"]
             by_group = any(name in grouped for node in spreads for name in node.names())
@@ -90,7 +92,9 @@ def _lines(declared: Declared) -> Iterator[_Line]:
             for name, definition in expansion.here.items():
                 yield _Line(name, level, definition, marginals.get(name))
             if isinstance(key, str):
-                yield _Line(key, level, Vector(tuple(map(Name, names))), dims=thing.dims)
+                yield _Line(
+                    key, level, Vector(tuple(map(Name, names))), dims=thing.dims, effects=True
+                )
 
 
 def assemble(
@@ -100,20 +104,19 @@ def assemble(
     potentials: Sequence[Node],
 ) -> tuple[dict[str, Entry], Shapes]:
     order = list(declared)
-    lines = sorted(_lines(declared), key=lambda line: order.index(line.level))
-    names = [line.name for line in lines]
-    for name in known.keys() - set(names):
-        raise ModelError(f'The model has no entry "{name}". {choices(name, _shown(names))}')
+    lines = sorted(_lines(declared, known), key=lambda line: order.index(line.level))
+    levels = {line.name: line.level for line in lines}
+    for name in sorted(known.keys() - _shown(levels)):
+        raise ModelError(f'The model has no entry "{name}". {choices(name, _shown(levels))}')
     entries: dict[str, Entry] = {}
     shapes = Shapes(entries, coords)
     for line in lines:
         if line.name in entries:
             raise ModelError(f'"{line.name}" is declared twice. Each entry needs its own name.')
-        try:
-            entries[line.name] = _entry(line, known.get(line.name), names, shapes)
-            _check_constants(entries[line.name], entries)
-        except ModelError as error:
-            raise ModelError(f'In "{line.name}": {error}') from None
+        with within_entry(line.name):
+            _check_order(line, levels, entries)
+            entries[line.name] = _entry(line, known.get(line.name), shapes)
+            check_constants(entries[line.name], entries)
     for potential in potentials:
         shapes.of(potential)
         for name in potential.names():
@@ -131,19 +134,28 @@ def assemble(
     return entries, shapes
 
 
-def _shown(names: Sequence[str]) -> list[str]:
+def _shown(names: Iterable[str]) -> list[str]:
     return [name for name in names if not name.startswith("_")]
 
 
-def _entry(line: _Line, known: Node | None, names: list[str], shapes: Shapes) -> Entry:
-    draft = Entry(line.name, line.level, line.definition)
-    for name in (name for node in draft.nodes for name in node.names()):
+def _check_order(line: _Line, levels: Mapping[str, str], earlier: Mapping[str, Entry]) -> None:
+    nodes = Entry(line.name, line.level, line.definition).nodes
+    for name in (name for node in nodes for name in node.names()):
         own_outcome = name == line.name and isinstance(line.definition, SequentialLikelihood)
-        if name in names and name not in shapes.entries and not own_outcome:
-            raise ModelError(
-                f'it uses "{name}", which is not declared before it. An entry may use columns and '
-                f"earlier entries. Those are: {', '.join(_shown(list(shapes.entries))) or 'none'}."
-            )
+        if name not in levels or name in earlier or own_outcome:
+            continue
+        fault = "is not declared before it"
+        if levels[name] != line.level:
+            unit = "row" if levels[name] == OBSERVED else levels[name]
+            fault += f" and varies from one {unit} to the next"
+        raise ModelError(
+            f'it uses "{name}", which {fault}. An entry may use columns and earlier entries. '
+            f"Those are: {', '.join(_shown(earlier)) or 'none'}."
+        )
+
+
+def _entry(line: _Line, known: Node | None, shapes: Shapes) -> Entry:
+    draft = Entry(line.name, line.level, line.definition)
     if draft.random and line.level != OBSERVED and draft.distribution.name == "Censored":
         raise ModelError("hy.Censored describes how data were recorded. Use hy.Truncated here.")
     if draft.random and line.level == OBSERVED and not draft.distribution.proper:
@@ -158,8 +170,8 @@ def _entry(line: _Line, known: Node | None, names: list[str], shapes: Shapes) ->
         return Entry(
             line.name, line.level, line.definition, shapes.named(line.name, axes), line.marginal
         )
-    if line.level == OBSERVED or line.marginal or _is_correlation(draft):
-        raise ModelError("outcomes, correlated effects and their correlations cannot be given.")
+    if line.level == OBSERVED or line.marginal or line.effects:
+        raise ModelError("what is under observed, and correlated effects, cannot be given.")
     if isinstance(known, PerGroup) and line.level != GROUP:
         raise ModelError("a dict gives a value per group, so it needs a group-level entry.")
     if known.names():
@@ -175,46 +187,3 @@ def _entry(line: _Line, known: Node | None, names: list[str], shapes: Shapes) ->
         known,
         shapes.named(line.name, shapes.merged([axes, shapes.of(known)])),
     )
-
-
-def _is_correlation(entry: Entry) -> bool:
-    return any(name.startswith("_partial") for name in entry.names)
-
-
-@ops.quietly
-def _fold(node: Node, entries: Mapping[str, Entry], seen: dict[str, Value | None]) -> Value | None:
-    """The value of a constant expression, else None."""
-    match node:
-        case Number(value):
-            return Value(np.float64(value))
-        case Name(name) if name in entries and not entries[name].random:
-            if name not in seen:
-                seen[name] = _fold(entries[name].nodes[0], entries, seen)
-            return seen[name]
-        case Call() | Vector():
-            parts = [_fold(child, entries, seen) for child in node.children()]
-            if all(parts):
-                return (CALLABLE[node.function].apply if isinstance(node, Call) else stacked)(
-                    *parts
-                )
-    return None
-
-
-def _check_constants(entry: Entry, entries: Mapping[str, Entry]) -> None:
-    if not entry.random:
-        value = _fold(entry.nodes[0], entries, {})
-        if value and not np.all(np.isfinite(value.value)):
-            raise ModelError(f'"{entry.definition}" is not a finite number.')
-        return
-    for dist in (each for each in entry.distribution.within() if each.name in TABLE):
-        values = {key: _fold(node, entries, {}) for key, node in dist.arguments}
-        for key, value in values.items():
-            domain = TABLE[dist.name].domains[key]
-            if value is None or domain.fewer > value.ndim:
-                continue
-            inside = domain.contains(value)
-            if not np.all(np.isfinite(value.value)) or not (inside is None or np.all(inside)):
-                raise ModelError(f"{dist.name}'s {key} must be {domain.words}, not {value.value}.")
-        if all(values.values()) and not TABLE[dist.name].vectors:
-            if not all(np.all(check) for check in TABLE[dist.name](**values).conditions()):
-                raise ModelError(f"the arguments of {dist} are not valid together.")

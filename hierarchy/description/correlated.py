@@ -5,9 +5,13 @@ and Joe's C-vine), and a multivariate Normal is a chain of conditional Normals. 
 this file needs to know about correlation matrices.
 """
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
+
+import numpy as np
 
 from hierarchy.description.distributions import Dist, Distribution
 from hierarchy.description.nodes import Node, Number
@@ -26,7 +30,7 @@ def Correlated(*dists: Any, eta: float = 2.0, dims: str | None = None) -> Distri
     normal = all(isinstance(p, Distribution) and p.name == "Normal" and not p.dims for p in parts)
     if len(parts) < 2 or not normal:
         raise ModelError(f"Correlated wraps two or more hy.Normal distributions, not {parts!r}.")
-    if isinstance(eta, str) or not eta > 0:
+    if not isinstance(eta, numbers.Real) or not 0 < float(eta) < np.inf:
         raise ModelError(f"Correlated's eta must be a number above 0, not {eta!r}.")
     return Distribution("Correlated", (("eta", Number(float(eta))),), dims, parts)
 
@@ -39,22 +43,53 @@ class Expansion:
     here: dict[str, Distribution | Node]
 
 
-def expand(names: Sequence[str], correlated: Distribution) -> Expansion:
+def _pair(first: str, second: str) -> str:
+    return f"{first.lstrip('_')}_{second.lstrip('_')}"
+
+
+def _known_factor(names: Sequence[str], known: Mapping[str, Node]) -> np.ndarray | None:
+    """The Cholesky factor of the correlations that were given, if they were."""
+    wanted = {
+        f"corr_{_pair(names[j], names[i])}": (i, j) for j, i in combinations(range(len(names)), 2)
+    }
+    if not wanted.keys() & known.keys():
+        return None
+    matrix = np.eye(len(names))
+    for name, cell in wanted.items():
+        if not isinstance(value := known.get(name), Number):
+            raise ModelError(f"Give all of {', '.join(wanted)} or none, each as one number.")
+        matrix[cell] = value.value
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        shown = ", ".join(f"{name} = {known[name]}" for name in wanted)
+        raise ModelError(
+            f"No effects can have {shown}. Correlations lie strictly between -1 and 1, and their "
+            "matrix is positive definite."
+        ) from None
+
+
+def expand(names: Sequence[str], correlated: Distribution, known: Mapping[str, Node]) -> Expansion:
     size = len(names)
     if size != len(correlated.parts):
         raise ModelError(f"{size} names are given to {len(correlated.parts)} correlated effects.")
-    eta = float(str(correlated.parameters["eta"]))
+    eta, fixed = float(str(correlated.parameters["eta"])), _known_factor(names, known)
     above: dict[str, Distribution | Node] = {}
     here: dict[str, Distribution | Node] = {}
     factor: list[list[str]] = []  # the correlation matrix's Cholesky factor, by row
     for i, (name, normal) in enumerate(zip(names, correlated.parts, strict=True)):
-        row, left = [], ""
+        row, left = [], ""  # `left` is the length that remains of this row, as a multiplier
         for j in range(i):
-            pair = f"{names[j].lstrip('_')}_{name.lstrip('_')}"
-            shape = eta + (size - 2 - j) / 2
-            above[f"_partial_{pair}"] = Dist("Beta", shape, shape)
-            row.append(f"{left}(2 * _partial_{pair} - 1)")
-            left += f"2 * sqrt(_partial_{pair} * (1 - _partial_{pair})) * "
+            pair = _pair(names[j], name)
+            if fixed is None:
+                partial, shape = f"_partial_{pair}", eta + (size - 2 - j) / 2
+                above[partial] = Dist("Beta", shape, shape)
+                above[f"_left_{pair}"] = parse(f"{left}2 * sqrt({partial} * (1 - {partial}))")
+                row.append(f"{left}(2 * {partial} - 1)")
+                left = f"_left_{pair} * "
+            else:
+                row.append(str(fixed[i, j]))
+                left = f"{fixed[i, i]} * "
             terms = [f"{row[m]} * {factor[j][m]}" for m in range(j + 1)]
             above[f"corr_{pair}"] = parse(" + ".join(terms))
         factor.append([*row, left + "1"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierarchy.description.nodes import Node, Number, Vector
+from hierarchy.description.nodes import Node
 from hierarchy.description.parser import as_node
 from hierarchy.errors import ModelError, choices
 from hierarchy.laws import TABLE, Law
@@ -83,6 +83,8 @@ def Dist(name: str, /, *values: Any, dims: str | None = None, **named: Any) -> A
 
     Each argument is a number, a list or an expression. `dims` names the labels of a vector.
     """
+    if not isinstance(name, str):
+        raise ModelError(f'hy.Dist takes the name of a distribution, such as "Wald", not {name!r}.')
     if name in WRAPPERS:
         raise ModelError(f"Write hy.{name}(...), which takes other distributions.")
     if dims is not None and not isinstance(dims, str):
@@ -137,9 +139,15 @@ def common(name: str) -> Callable[..., Any]:
 
 def _wrapped(wrapper: str, parts: Sequence[Any]) -> tuple[Distribution, ...]:
     for part in parts:
+        if isinstance(part, Pending):
+            raise ModelError(
+                f"A step function cannot return hy.{wrapper}. For lapses, mix the probabilities, "
+                "as in hy.Bernoulli((1 - lapse) * p + lapse / 2)."
+            )
         if type(part) is not Distribution:
             raise ModelError(f"{wrapper} wraps distributions, such as hy.Normal(), not {part!r}.")
-        if not part.proper or (part.name in TABLE and TABLE[part.name].vectors):
+        vectors = part.name in TABLE and TABLE[part.name].vectors
+        if not part.proper or vectors or part.name == "Correlated":
             raise ModelError(
                 f"{wrapper} wraps proper distributions of one number, not {part.name}."
             )
@@ -147,17 +155,15 @@ def _wrapped(wrapper: str, parts: Sequence[Any]) -> tuple[Distribution, ...]:
 
 
 def _bounded(wrapper: str, dist: Distribution, dims: str | None, **bounds: Any) -> Distribution:
+    absent = {"lower": -np.inf, "upper": np.inf}
     finite = {
         key: bound
         for key, bound in bounds.items()
-        if bound is not None and not (isinstance(bound, float) and np.isinf(bound))
+        if bound is not None and not (isinstance(bound, float) and bound == absent[key])
     }
     if not finite:
         raise ModelError(f"{wrapper} needs lower=, upper= or both.")
     parts, arguments = _wrapped(wrapper, [dist]), _arguments(wrapper, finite)
-    match arguments:
-        case (_, Number(lower)), (_, Number(upper)) if lower >= upper:
-            raise ModelError(f"{wrapper} needs lower below upper, not {lower:g} and {upper:g}.")
     return Distribution(wrapper, arguments, dims or dist.dims, parts)
 
 
@@ -178,8 +184,7 @@ def Mixture(w: Any, comp_dists: Sequence[Distribution], *, dims: str | None = No
     if not isinstance(comp_dists, list | tuple) or len(comp_dists) < 2:
         raise ModelError("Mixture needs a list of two or more distributions.")
     parts, weights = _wrapped("Mixture", comp_dists), as_node(w)
-    if isinstance(weights, Vector) and len(weights.items) != len(parts):
-        raise ModelError(f"Mixture has {len(parts)} parts but {len(weights.items)} weights.")
-    if len({TABLE[p.name].support.discrete for p in parts if p.name in TABLE}) > 1:
+    inner = (each for part in parts for each in part.within() if each.name in TABLE)
+    if len({TABLE[each.name].support.discrete for each in inner}) > 1:
         raise ModelError("Mixture's parts must be all discrete or all continuous.")
     return Distribution("Mixture", (("w", weights),), dims, parts)

@@ -6,12 +6,12 @@ from types import MappingProxyType
 from typing import Any
 
 from hierarchy.description import printing
-from hierarchy.description.assembly import RESERVED, assemble, read_level
+from hierarchy.description.assembly import RESERVED, assemble, read_level, within_entry
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
 from hierarchy.description.nodes import Name, Node
 from hierarchy.description.parser import as_node
 from hierarchy.description.shapes import ColumnUse
-from hierarchy.errors import ModelError
+from hierarchy.errors import ModelError, choices
 
 type Level = Mapping[Any, Any]
 
@@ -69,7 +69,7 @@ class Model:
             INDIVIDUAL: individual,
             OBSERVED: observed,
         }
-        terms = [potentials] if isinstance(potentials, str) else potentials or []
+        terms = potentials if isinstance(potentials, list | tuple) else [potentials]
         self._settle(
             {
                 name: read_level(name, {} if level is None else level)
@@ -77,7 +77,7 @@ class Model:
             },
             _read_coords(coords or {}),
             {},
-            tuple(as_node(term) for term in terms),
+            tuple(as_node(term) for term in terms if term is not None),
         )
 
     def _settle(self, declared: Any, coords: Any, known: Any, potentials: Any) -> None:
@@ -104,24 +104,30 @@ class Model:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Model cannot be changed. Make another, or use model.given().")
 
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
     def _rebuilt(self, declared: Any, known: Any) -> "Model":
         model = object.__new__(Model)
         model._settle(declared, dict(self.coords), known, self.potentials)
         return model
 
-    def given(self, **values: Any) -> "Model":
+    def given(self, /, **values: Any) -> "Model":
         """The same model with these entries known. A dict gives a value for each group."""
         declared, _, known, _ = self.__getstate__()
-        nodes = {name: as_node(value, per_group=True) for name, value in values.items()}
-        return self._rebuilt(declared, known | nodes)
+        for name, value in values.items():
+            with within_entry(name):
+                known[name] = as_node(value, per_group=True)
+        return self._rebuilt(declared, known)
 
-    def replace(self, **definitions: Any) -> "Model":
+    def replace(self, /, **definitions: Any) -> "Model":
         """The same model with other distributions or expressions for these entries."""
         declared, _, known, _ = self.__getstate__()
         for name, definition in definitions.items():
             level = next((level for level in declared if name in declared[level]), None)
             if level is None:
-                raise ModelError(f'The model has no entry "{name}" to replace.')
+                valid = [key for keys in declared.values() for key in keys if isinstance(key, str)]
+                raise ModelError(f'There is no entry "{name}" to replace. {choices(name, valid)}')
             declared[level] |= read_level(level, {name: definition})
             known.pop(name, None)
         return self._rebuilt(declared, known)

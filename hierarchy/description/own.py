@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hierarchy.description.distributions import Distribution
@@ -15,7 +15,7 @@ from hierarchy.errors import ModelError, choices
 class OwnLikelihood(Distribution):
     """`arguments` holds an expression for each of the function's parameters after its first."""
 
-    function: Callable[..., Any] = print
+    function: Callable[..., Any] = field(kw_only=True)
     random: Callable[..., Any] | None = None
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class OwnLikelihood(Distribution):
 
 @dataclass(frozen=True, repr=False)
 class SequentialLikelihood(OwnLikelihood):
-    initial: Node = Name("")
+    initial: Node = field(kw_only=True)
     order: str = "trial"
     reset: str | None = None
 

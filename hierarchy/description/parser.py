@@ -2,6 +2,7 @@
 
 import ast
 import numbers
+import sys
 import warnings
 from collections.abc import Mapping
 from functools import reduce
@@ -60,7 +61,7 @@ def as_node(thing: Any, *, per_group: bool = False, depth: int = 0) -> Node:
 
 
 def _number(value: Any) -> Number:
-    if not abs(value) <= np.finfo(float).max:
+    if not abs(value) <= sys.float_info.max:
         raise ModelError("A number in a model must be finite.")
     return Number(float(value))
 

@@ -29,6 +29,11 @@ def equations(model: "Model") -> dict[str, list[str]]:
                 lines.append(f"{name}{f'[{thing.dims}]' if thing.dims else ''} ~ {thing}")
             else:
                 lines.append(f"{name} = {thing}")
+        written = {name for keys in model.declared.values() for name in keys}
+        correlations = (name for name in model.known if name not in written)
+        lines += [
+            f"{n} = {model.known[n]}" for n in correlations if model.entries[n].level == level
+        ]
         if lines:
             sections[_HEADINGS.get(level, f"each label of {level}")] = lines
     if model.potentials:

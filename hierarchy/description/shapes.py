@@ -155,8 +155,11 @@ class Shapes:
                 self.categories[name] = str(self.named(name, axes)[0].name)
             return axes if law.multivariate else ()
         if dist.parts:
-            if dist.name == "Mixture" and len(shapes.pop("w")) != 1:
-                raise ModelError("Mixture's w must be a vector, with a weight for each part.")
+            if dist.name == "Mixture" and [a.length for a in shapes.pop("w")] != [len(dist.parts)]:
+                raise ModelError(
+                    f"Mixture has {len(dist.parts)} parts, so its w must be a vector of as many "
+                    f"weights, not {dist.parameters['w']}."
+                )
             inner = [self._of_distribution(name, level, part) for part in dist.parts]
             axes = self.merged([declared, *shapes.values(), *inner])
         elif law:
@@ -179,8 +182,16 @@ class Shapes:
     def _of_own(self, name: str, level: str, dist: OwnLikelihood) -> Axes:
         if level != OBSERVED:
             raise ModelError(f"hy.{dist.name} is a likelihood, so it belongs under observed.")
-        for _, node in dist.arguments:
-            if node != Name(name) and self.of(node):
+        sequential = isinstance(dist, SequentialLikelihood)
+        plain = [node for _, node in dist.arguments if not (sequential and node == Name(name))]
+        initial = [dist.initial] if isinstance(dist, SequentialLikelihood) else []
+        if any(name in node.names() for node in plain + initial):
+            raise ModelError(
+                f'the step gets "{name}" as it is, and no expression may use it. '
+                "Work with it inside the step function."
+            )
+        for node in plain:
+            if self.of(node):
                 raise ModelError(f'"{node}" is a vector. Pass its elements, as in a="{node}[0]".')
         if isinstance(dist, SequentialLikelihood):
             if len(self.of(dist.initial)) > isinstance(dist.initial, Vector):

@@ -76,7 +76,6 @@ class Beta(Law):
 class Uniform(Law):
     domains: ClassVar = {"lower": REAL, "upper": REAL}
     defaults: ClassVar = {"lower": 0.0, "upper": 1.0}
-    location_scale = True
 
     def prepare(self, lower: Value, upper: Value) -> None:
         self.lower, self.width = lower.value, upper.value - lower.value

@@ -18,7 +18,7 @@ from hierarchy.laws.supports import (
     SIMPLEX,
     Whole,
 )
-from hierarchy.laws.values import LogitValue, LogValue, Value
+from hierarchy.laws.values import LogitValue, LogValue, Value, as_value
 from hierarchy.ops import Array
 
 
@@ -117,6 +117,13 @@ class NegativeBinomial(Law):
     def scipy(self) -> tuple[Any, ...]:
         return "nbinom", self.n, self.p.value
 
+    # SciPy's moments go through 1 − p, which has no digits left near the Poisson limit.
+    def mean(self) -> Array:
+        return self.n * np.exp(self.p.log1m - self.p.log)
+
+    def sd(self) -> Array:
+        return np.sqrt(self.mean() / self.p.value)
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         odds = np.exp(self.p.log - self.p.log1m)
         return _poisson_draws(rng, Gamma(alpha=self.n, beta=odds).draw(rng, shape), shape)
@@ -175,6 +182,7 @@ class Categorical(Law):
         self.p = (
             given["p"] if "p" in given else LogValue(ops.log_softmax(given["logit_p"].value), 1)
         )
+        self.support = Whole("the position of a category", 0, self.p.raw.shape[-1] - 1)
 
     def kernel(self, x: Value) -> Array:
         logs = self.p.log
@@ -203,8 +211,9 @@ class Multinomial(Law):
         return ops.gammaln(self.n + 1) - ops.gammaln(x.value + 1).sum(axis=-1)
 
     def logp(self, x: Value | Array) -> Array:
-        x = x if isinstance(x, Value) else Value(x, 1)
-        return self.guarded(self.kernel(x) + self.constant(x), ops.equal(x.value.sum(-1), self.n))
+        x = as_value(x, 1)
+        counts = COUNT.contains(x).all(axis=-1) & ops.equal(x.value.sum(axis=-1), self.n)
+        return self.guarded(self.kernel(x) + self.constant(x), counts)
 
     def scipy(self) -> tuple[Any, ...]:
         return "binom", ops.expand(self.n), self.p.value

@@ -122,14 +122,14 @@ class Foreign(Law):
         return _function(self.name, self.axes, what)(*flat).reshape(shape)
 
     def kernel(self, x: Value) -> Array:
-        if ops.is_tensor(x.raw):
+        if self.symbolic or ops.is_tensor(x.raw):
             import pymc as pm
 
             return pm.logp(self.pymc(), x.value)
         return self._at("logp", x.value)
 
     def logcdf(self, x: Array) -> Array:
-        finite = np.isfinite(x)
+        finite, x = np.isfinite(x), np.floor(x) if self.support.discrete else x
         return np.where(finite, self._at("logcdf", np.where(finite, x, 1)), np.minimum(x, 0))
 
     def cdf(self, x: Array) -> Array:

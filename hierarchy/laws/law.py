@@ -31,8 +31,6 @@ class Law:
     vectors: ClassVar[tuple[str, ...]] = ()
     """The parameters that run over categories."""
     proper: ClassVar[bool] = True
-    location_scale: ClassVar[bool] = False
-    """Whether `guess` is an exact location and scale, which can be factored out."""
     sufficient: ClassVar[str | None] = None
     """What rows with equal arguments reduce to: "mean", "moments" or "log moments"."""
     multivariate = False
@@ -52,6 +50,11 @@ class Law:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def symbolic(self) -> bool:
+        """Whether any argument is a tensor."""
+        return ops.is_tensor(*(x.raw for x in self.given.values()))
 
     def kernel(self, x: Value) -> Array:
         """The part of the log density that involves parameters, for valid x and arguments."""

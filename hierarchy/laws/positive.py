@@ -48,27 +48,38 @@ class HalfNormal(Folded):
         return "halfnorm", 0, self.whole.scale.value
 
 
-class HalfCauchy(Folded):
+class HeavyFolded(Folded):
+    """A folded t. Written on log x, its density keeps falling where x itself would overflow."""
+
+    nu: Array
+
+    def kernel(self, x: Value) -> Array:
+        log_scale = self.whole.scale.log
+        tail = ops.softplus(2 * (x.log - log_scale) - ops.log(self.nu))
+        return np.log(2) + self.whole.standard(0.0) - log_scale - (self.nu + 1) / 2 * tail
+
+
+class HalfCauchy(HeavyFolded):
     domains: ClassVar = {"beta": POSITIVE}
 
     def prepare(self, beta: Value) -> None:
-        self.whole = Cauchy(alpha=0.0, beta=beta)
+        self.whole, self.nu = Cauchy(alpha=0.0, beta=beta), 1.0
 
     def scipy(self) -> tuple[Any, ...]:
         return "halfcauchy", 0, self.whole.scale.value
 
 
-class HalfStudentT(Folded):
+class HalfStudentT(HeavyFolded):
     domains: ClassVar = {"nu": POSITIVE, "sigma": POSITIVE, "lam": POSITIVE}
     forms = ("nu sigma", "nu lam")
     defaults: ClassVar = {"sigma": 1.0}
 
     def prepare(self, **given: Value) -> None:
-        self.whole = StudentT(mu=0.0, **given)
+        self.whole, self.nu = StudentT(mu=0.0, **given), given["nu"].value
 
     # SciPy has no half-t, so these go through the whole t.
     def mean(self) -> Array:
-        nu = self.given["nu"].value
+        nu = self.nu
         standard = 2 * nu / (nu - 1) * np.exp(self.whole.standard(0.0))
         return np.where(nu > 1, standard * self.whole.scale.value, np.inf)
 
@@ -86,7 +97,10 @@ class HalfStudentT(Folded):
         return np.minimum(self.whole.logsf(x) + np.log(2), 0)
 
     def ppf(self, p: Array) -> Array:
-        return -self.whole.ppf((1 - p) / 2)
+        return self.isf(1 - p)
+
+    def isf(self, p: Array) -> Array:
+        return self.whole.isf(p / 2)
 
 
 class LogNormal(Law):
@@ -94,7 +108,6 @@ class LogNormal(Law):
     forms = Normal.forms
     defaults = Normal.defaults
     support = POSITIVE
-    location_scale = True
     sufficient = "log moments"
 
     def prepare(self, **given: Value) -> None:
@@ -205,7 +218,6 @@ class InverseGamma(Law):
 class Weibull(Law):
     domains: ClassVar = {"alpha": POSITIVE, "beta": POSITIVE}
     support = POSITIVE
-    location_scale = True
 
     def prepare(self, alpha: Value, beta: Value) -> None:
         self.shape, self.scale = alpha, beta

@@ -14,7 +14,6 @@ from hierarchy.ops import Array
 
 
 class LocationScale(Law):
-    location_scale = True
     centre: Array
     scale: Value
 

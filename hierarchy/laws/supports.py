@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from hierarchy import ops
-from hierarchy.laws.values import LogitValue, LogValue, Value
+from hierarchy.laws.values import LARGEST_LOG, LogitValue, LogValue, Value
 from hierarchy.ops import Array
 
 
@@ -73,25 +73,31 @@ class Probability(OpenUnit):
 
 
 class Interval(Support):
-    """Between two bounds, of which one may be None."""
+    """Between two bounds, of which one may be None, and perhaps `within` another set."""
 
     words = "a number within the distribution's bounds"
 
-    def __init__(self, lower: Array | None, upper: Array | None) -> None:
-        self.lower, self.upper = lower, upper
+    def __init__(
+        self, lower: Array | None, upper: Array | None, within: Support | None = None
+    ) -> None:
+        self.lower, self.upper, self.within = lower, upper, within or Support()
+        if isinstance(within, Positive | OpenUnit):
+            self.words = f"{within.words}, within the distribution's bounds,"
 
-    def contains(self, x: Value) -> Array | None:
-        if self.upper is None:
-            return x.value >= self.lower
-        if self.lower is None:
-            return x.value <= self.upper
-        return (x.value >= self.lower) & (x.value <= self.upper)
+    def contains(self, x: Value) -> Array:
+        checks = [
+            None if self.lower is None else x.value >= self.lower,
+            None if self.upper is None else x.value <= self.upper,
+            self.within.contains(x),
+        ]
+        return ops.all_of([check for check in checks if check is not None])
 
     def constrain(self, u: Array, ndim: int = 0) -> tuple[Value, Array]:
-        if self.upper is None:
-            return Value(self.lower + LogValue(u).value, ndim), u
-        if self.lower is None:
-            return Value(self.upper - LogValue(u).value, ndim), u
+        if self.upper is None or self.lower is None:
+            gap = LogValue(u).value
+            x = self.lower + gap if self.upper is None else self.upper - gap
+            # The gap stops growing at LARGEST_LOG, so its Jacobian must too.
+            return Value(x, ndim), ops.minimum(u, LARGEST_LOG)
         share, jacobian = OPEN_UNIT.constrain(u)
         width = self.upper - self.lower
         return Value(self.lower + width * share.value, ndim), jacobian + ops.log(width)
@@ -128,10 +134,10 @@ class Whole(Support):
     discrete = True
     unconstrainable = False
 
-    def __init__(self, words: str, lower: float = 0, upper: Array = np.inf) -> None:
+    def __init__(self, words: str, lower: Array = 0, upper: Array = np.inf) -> None:
         self.words, self.lower, self.upper = words, lower, upper
 
-    def contains(self, x: Value) -> Array | None:
+    def contains(self, x: Value) -> Array:
         whole = ops.equal(x.value, ops.floor(x.value))
         return whole & (x.value >= self.lower) & (x.value <= self.upper)
 

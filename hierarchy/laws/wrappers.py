@@ -4,13 +4,15 @@ On arrays they use their parts' SciPy functions. On tensors they hand over to Py
 differentiable distribution functions.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from hierarchy import ops
+from hierarchy.laws.bounded import BELOW_ONE
 from hierarchy.laws.law import Law
 from hierarchy.laws.supports import (
     INTEGER,
@@ -26,7 +28,8 @@ from hierarchy.laws.supports import (
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
-_LEVELS = (np.arange(256) + 0.5) / 256
+_SCORES = np.linspace(-7, 7, 561)
+"""Moments are sums over the quantiles at these normal scores, which reach far into the tails."""
 
 
 class Wrapper(Law):
@@ -34,11 +37,15 @@ class Wrapper(Law):
         self.parts = parts
         super().__init__(**given)
 
+    @property
+    def symbolic(self) -> bool:
+        return super().symbolic or any(part.symbolic for part in self.parts)
+
     def conditions(self) -> list[Array]:
-        return []
+        return [check for part in self.parts for check in part.conditions()]
 
     def kernel(self, x: Value) -> Array:
-        if ops.is_tensor(x.raw):
+        if self.symbolic or ops.is_tensor(x.raw):
             import pymc as pm
 
             return pm.logp(self.pymc(), x.value)
@@ -47,21 +54,15 @@ class Wrapper(Law):
     def array_kernel(self, x: Value) -> np.ndarray:
         raise NotImplementedError
 
-    def _quantiles(self) -> np.ndarray:
-        axes = np.ndim(self.ppf(0.5))
-        return self.ppf(_LEVELS.reshape(-1, *[1] * axes))
+    def cdf(self, x: Array) -> Array:
+        return np.exp(self.logcdf(x))
 
-    def mean(self) -> Array:
-        return self._quantiles().mean(axis=0)
+    def isf(self, p: Array) -> Array:
+        return self.ppf(1 - p)
 
-    def sd(self) -> Array:
-        return self._quantiles().std(axis=0)
 
-    def logcdf(self, x: Array) -> Array:
-        return np.log(self.cdf(x))
-
-    def logsf(self, x: Array) -> Array:
-        return np.log1p(-self.cdf(x))
+def _log_difference(larger: Array, smaller: Array) -> np.ndarray:
+    return np.where(smaller < larger, larger + np.log(-np.expm1(smaller - larger)), -np.inf)
 
 
 def _ends(support: Support) -> tuple[Array | None, Array | None]:
@@ -79,49 +80,82 @@ def _tighter(a: Array | None, b: Array | None, pick: Any) -> Array | None:
 class Bounded(Wrapper):
     def prepare(self, lower: Value | None = None, upper: Value | None = None) -> None:
         (self.inner,) = self.parts
-        self.lower = -np.inf if lower is None else lower.value
-        self.upper = np.inf if upper is None else upper.value
         inner = self.inner.support
-        self.just_below = self.lower - 1 if inner.discrete else self.lower
+        self.step = int(inner.discrete)
+        least, most = lower and lower.value, upper and upper.value
         if isinstance(inner, Whole):
-            bounds = ops.maximum(inner.lower, self.lower), ops.minimum(inner.upper, self.upper)
+            least, most = lower and ops.ceil(lower.value), upper and ops.floor(upper.value)
+            bounds = (
+                _tighter(inner.lower, least, ops.maximum),
+                _tighter(inner.upper, most, ops.minimum),
+            )
             self.support = Whole("a whole number within the distribution's bounds", *bounds)
         else:
-            least, most = _ends(inner)
-            self.support = Interval(
-                _tighter(least, lower and lower.value, ops.maximum),
-                _tighter(most, upper and upper.value, ops.minimum),
-            )
+            start, end = _ends(inner)
+            bounds = _tighter(start, least, ops.maximum), _tighter(end, most, ops.minimum)
+            self.support = Interval(*bounds, within=inner)
+        self.bounds = {"lower": least, "upper": most}
+        self.lower = -np.inf if least is None else least
+        self.upper = np.inf if most is None else most
+
+    def conditions(self) -> list[Array]:
+        ordered = [self.lower < self.upper + self.step] if len(self.given) == 2 else []
+        return super().conditions() + ordered
+
+    def _within(self, x: Value, density: np.ndarray) -> np.ndarray:
+        return np.where((x.value >= self.lower) & (x.value <= self.upper), density, -np.inf)
+
+    def _expected(self, of: Callable[[np.ndarray], np.ndarray]) -> Array:
+        levels = special.ndtr(_SCORES).reshape(-1, *[1] * np.ndim(self.ppf(0.5)))
+        return np.average(of(self.ppf(levels)), axis=0, weights=np.exp(-(_SCORES**2) / 2))
+
+    def mean(self) -> Array:
+        return self._expected(lambda x: x)
+
+    def sd(self) -> Array:
+        mean = self.mean()
+        return np.sqrt(self._expected(lambda x: (x - mean) ** 2))
 
     def pymc_arguments(self) -> dict[str, Any]:
-        return {"dist": self.inner.pymc(), "lower": None, "upper": None} | super().pymc_arguments()
+        return {"dist": self.inner.pymc(), **self.bounds}
 
 
 class Truncated(Bounded):
     """Values outside the bounds never occur."""
 
-    def _log_mass(self) -> np.ndarray:
-        """log P(within the bounds), from whichever tail keeps its digits."""
-        below, upto = self.inner.logcdf(self.just_below), self.inner.logcdf(self.upper)
-        onward, above = self.inner.logsf(self.just_below), self.inner.logsf(self.upper)
+    def _between(self, after: Array, upto: Array) -> np.ndarray:
+        """log P(after < x ≤ upto) before truncation, from whichever tail keeps its digits."""
+        below = self.inner.logcdf(after)
         return np.where(
             below < -0.7,
-            upto + np.log(-np.expm1(below - upto)),
-            onward + np.log(-np.expm1(above - onward)),
+            _log_difference(self.inner.logcdf(upto), below),
+            _log_difference(self.inner.logsf(after), self.inner.logsf(upto)),
         )
 
-    def array_kernel(self, x: Value) -> np.ndarray:
-        return self.inner.logp(x) - self._log_mass()
+    @cached_property
+    def _log_mass(self) -> np.ndarray:
+        return self._between(self.lower - self.step, self.upper)
 
-    def cdf(self, x: Array) -> Array:
-        below = self.inner.cdf(self.just_below)
-        return np.clip((self.inner.cdf(x) - below) / np.exp(self._log_mass()), 0, 1)
+    def array_kernel(self, x: Value) -> np.ndarray:
+        return self._within(x, self.inner.logp(x) - self._log_mass)
+
+    def guess(self) -> tuple[Array, Array] | None:
+        if self.symbolic or self.support.discrete:
+            return None
+        low, middle, high = (self.support.free(self.ppf(p)) for p in (0.16, 0.5, 0.84))
+        return middle, np.abs(high - low) / 2
+
+    def logcdf(self, x: Array) -> Array:
+        return self._between(self.lower - self.step, np.minimum(x, self.upper)) - self._log_mass
+
+    def logsf(self, x: Array) -> Array:
+        return self._between(np.maximum(x, self.lower - self.step), self.upper) - self._log_mass
 
     def ppf(self, p: Array) -> Array:
-        mass = np.exp(self._log_mass())
-        below = self.inner.cdf(self.just_below)
-        x = self.inner.ppf(below + p * mass)
-        if np.any(below > 1 - 1e-6):
+        mass = np.exp(self._log_mass)
+        below = self.inner.cdf(self.lower - self.step)
+        x = self.inner.ppf(np.minimum(below + p * mass, BELOW_ONE))
+        if np.any(below > 0.99):
             from_above = self.inner.isf(np.exp(self.inner.logsf(self.upper)) + (1 - p) * mass)
             x = np.where(below > 0.5, from_above, x)
         return np.clip(x, self.lower, self.upper)
@@ -136,14 +170,17 @@ class Censored(Bounded):
     def array_kernel(self, x: Value) -> np.ndarray:
         density = self.inner.logp(x)
         if "lower" in self.given:
-            density = np.where(x.value <= self.lower, self.inner.logcdf(self.lower), density)
+            density = np.where(x.value == self.lower, self.inner.logcdf(self.lower), density)
         if "upper" in self.given:
-            onward = self.inner.logsf(self.upper - self.inner.support.discrete)
-            density = np.where(x.value >= self.upper, onward, density)
-        return density
+            onward = self.inner.logsf(self.upper - self.step)
+            density = np.where(x.value == self.upper, onward, density)
+        return self._within(x, density)
 
-    def cdf(self, x: Array) -> Array:
-        return np.where(x < self.lower, 0, np.where(x >= self.upper, 1, self.inner.cdf(x)))
+    def logcdf(self, x: Array) -> Array:
+        return np.where(x < self.lower, -np.inf, np.where(x >= self.upper, 0, self.inner.logcdf(x)))
+
+    def logsf(self, x: Array) -> Array:
+        return np.where(x < self.lower, 0, np.where(x >= self.upper, -np.inf, self.inner.logsf(x)))
 
     def ppf(self, p: Array) -> Array:
         return np.clip(self.inner.ppf(p), self.lower, self.upper)
@@ -167,11 +204,23 @@ class Mixture(Wrapper):
         else:
             self.support = REAL if any(s is REAL for s in (first, *others)) else UNKNOWN
 
-    def array_kernel(self, x: Value) -> np.ndarray:
-        terms = [self.w.log[..., i] + part.logp(x) for i, part in enumerate(self.parts)]
-        return np.where(SIMPLEX.contains(self.w), reduce(np.logaddexp, terms), -np.inf)
+    def conditions(self) -> list[Array]:
+        return [*super().conditions(), SIMPLEX.contains(self.w)]
 
-    def _average(self, of: Any) -> Array:
+    def _log_average(self, of: Callable[[Law], Array]) -> np.ndarray:
+        terms = (self.w.log[..., i] + of(part) for i, part in enumerate(self.parts))
+        return reduce(np.logaddexp, terms)
+
+    def array_kernel(self, x: Value) -> np.ndarray:
+        return self._log_average(lambda part: part.logp(x))
+
+    def logcdf(self, x: Array) -> Array:
+        return self._log_average(lambda part: part.logcdf(x))
+
+    def logsf(self, x: Array) -> Array:
+        return self._log_average(lambda part: part.logsf(x))
+
+    def _average(self, of: Callable[[Law], Array]) -> Array:
         return sum(self.w.value[..., i] * of(part) for i, part in enumerate(self.parts))
 
     def mean(self) -> Array:
@@ -186,7 +235,8 @@ class Mixture(Wrapper):
 
     def ppf(self, p: Array) -> Array:
         ends = [part.ppf(p) for part in self.parts]
-        return invert(self.cdf, p, reduce(np.minimum, ends), reduce(np.maximum, ends))
+        x = invert(self.cdf, p, reduce(np.minimum, ends), reduce(np.maximum, ends))
+        return np.round(x) if self.support.discrete else x
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         edges = np.cumsum(self.w.value, axis=-1)[..., :-1]

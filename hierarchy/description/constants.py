@@ -1,0 +1,88 @@
+"""Refuses known numbers that a distribution cannot take, before any data arrive."""
+
+from collections.abc import Hashable, Iterator, Mapping
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.description.distributions import Distribution
+from hierarchy.description.entries import Entry
+from hierarchy.description.functions import CALLABLE, stacked
+from hierarchy.description.nodes import Call, Name, Node, Number, PerGroup, Vector
+from hierarchy.errors import ModelError
+from hierarchy.laws import TABLE
+from hierarchy.laws.supports import REAL, SIMPLEX, Support
+from hierarchy.laws.values import Value
+
+
+class _Constants:
+    """The values of the expressions that need no data, in one group."""
+
+    def __init__(self, entries: Mapping[str, Entry], group: Hashable) -> None:
+        self.entries, self.group = entries, group
+        self._seen: dict[str, Value | None] = {}
+
+    def __call__(self, node: Node) -> Value | None:
+        match node:
+            case Number(value):
+                return Value(np.float64(value))
+            case Name(name) if name in self.entries and not self.entries[name].random:
+                if name not in self._seen:
+                    self._seen[name] = self._named(self.entries[name])
+                return self._seen[name]
+            case PerGroup(values) if self.group in dict(values):
+                return self(dict(values)[self.group])
+            case Call() | Vector():
+                parts = [part for part in map(self, node.children()) if part]
+                if len(parts) == len(node.children()):
+                    apply = CALLABLE[node.function].apply if isinstance(node, Call) else stacked
+                    return apply(*parts)
+        return None
+
+    def _named(self, entry: Entry) -> Value | None:
+        value = self(entry.nodes[0])
+        if value is None or value.ndim == entry.ndim:
+            return value
+        # A number given for a vector stands for every element.
+        lengths = [axis.length or 0 for axis in entry.axes]
+        return Value(np.full(lengths, value.value), entry.ndim) if all(lengths) else None
+
+
+def _in_each_group(entries: Mapping[str, Entry]) -> Iterator[_Constants]:
+    given = (e.definition for e in entries.values() if isinstance(e.definition, PerGroup))
+    labels = dict.fromkeys(label for node in given for label, _ in node.values)
+    return (_Constants(entries, label) for label in labels or [None])
+
+
+@ops.quietly
+def check_constants(entry: Entry, entries: Mapping[str, Entry]) -> None:
+    for constant in _in_each_group(entries):
+        if entry.random:
+            for dist in entry.distribution.within():
+                _check_arguments(dist, {key: constant(node) for key, node in dist.arguments})
+        elif (value := constant(entry.nodes[0])) and not np.all(np.isfinite(value.value)):
+            raise ModelError(f'"{entry.definition}" is not a finite number.')
+
+
+def _check_arguments(dist: Distribution, values: Mapping[str, Value | None]) -> None:
+    law = TABLE.get(dist.name)
+    domains: Mapping[str, Support] = law.domains if law else {"w": SIMPLEX} if dist.parts else {}
+    known = {key: value for key, value in values.items() if value}
+    for key, value in known.items():
+        domain = domains.get(key, REAL)
+        inside = None if domain.fewer > value.ndim else domain.contains(value)
+        if not np.all(np.isfinite(value.value)) or not (inside is None or np.all(inside)):
+            node = dist.parameters[key]
+            source = f' (from "{node}")' if node.names() else ""
+            raise ModelError(
+                f"{dist.name}'s {key} must be {domain.words}, not {value.value}{source}."
+            )
+    if {"lower", "upper"} <= known.keys():
+        lower, upper = known["lower"].value, known["upper"].value
+        if np.any(lower >= upper):
+            raise ModelError(f"{dist.name} needs lower below upper, not {lower} and {upper}.")
+    if law and not law.vectors and len(known) == len(values):
+        ndim = max((value.ndim for value in known.values()), default=0)
+        checks = law(**{key: value.widen(ndim) for key, value in known.items()}).conditions()
+        if not all(np.all(check) for check in checks):
+            raise ModelError(f"the arguments of {dist} are not valid together.")

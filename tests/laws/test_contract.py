@@ -1,0 +1,245 @@
+"""One row of CASES enrols a distribution in every test here.
+
+PyMC is the reference for densities. Everything else is held against that density. The draws are
+seeded, and a right law would fail a test of them with a chance of about 1e-4.
+"""
+
+import inspect
+from dataclasses import dataclass, field
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import integrate
+
+import hierarchy as hy
+from hierarchy.laws import TABLE
+from hierarchy.laws.foreign import Foreign
+from hierarchy.laws.values import Value
+from hierarchy.laws.wrappers import WRAPPERS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+DRAWS = 20_000
+# The Dvoretzky–Kiefer–Wolfowitz bound on the largest error of an empirical distribution function.
+LARGEST_GAP = np.sqrt(np.log(2 / 1e-4) / (2 * DRAWS))
+
+
+@dataclass
+class Case:
+    name: str
+    arguments: dict
+    parts: list = field(default_factory=list)
+
+    def law(self, convert=lambda x: np.asarray(x, float)):
+        given = {key: convert(x) for key, x in self.arguments.items()}
+        if self.parts:
+            return WRAPPERS[self.name]([part.law(convert) for part in self.parts], **given)
+        if self.name in TABLE:
+            return TABLE[self.name](**given)
+        return Foreign(self.name, 0, **{key: Value(x, x.ndim) for key, x in given.items()})
+
+    def reference(self):
+        inner, arguments = [part.reference() for part in self.parts], self.arguments
+        if self.name == "Mixture":
+            return pm.Mixture.dist(arguments["w"], inner)
+        if self.parts:
+            arguments = {"lower": None, "upper": None} | arguments
+        return getattr(pm, self.name).dist(*inner, **arguments)
+
+    def __str__(self):
+        return f"{self.name}({','.join([*map(str, self.parts), *self.arguments])})"
+
+
+def case(name, *parts, **arguments):
+    return Case(name, arguments, list(parts))
+
+
+NORMAL, POISSON = case("Normal", mu=1.5, sigma=2), case("Poisson", mu=3.5)
+LOG_NORMAL = case("LogNormal", mu=0.3, sigma=0.6)
+CONTAMINATED = case("Mixture", LOG_NORMAL, case("Exponential", lam=0.2), w=[0.9, 0.1])
+CASES = [
+    NORMAL,
+    case("Normal", mu=-3, tau=4),
+    case("StudentT", nu=7, mu=1, sigma=2),
+    case("StudentT", nu=9, mu=1, lam=2),
+    case("Cauchy", alpha=1, beta=2),
+    case("Laplace", mu=1, b=2),
+    case("Logistic", mu=1, s=2),
+    case("HalfNormal", sigma=2),
+    case("HalfNormal", tau=2),
+    case("HalfCauchy", beta=2),
+    case("HalfStudentT", nu=7, sigma=2),
+    case("HalfStudentT", nu=7, lam=2),
+    LOG_NORMAL,
+    case("LogNormal", mu=0.3, tau=3),
+    case("Gamma", alpha=2.5, beta=3),
+    case("Gamma", mu=2.5, sigma=0.7),
+    case("Exponential", lam=3),
+    case("Exponential", scale=3),
+    case("InverseGamma", alpha=7, beta=3),
+    case("InverseGamma", mu=2, sigma=0.7),
+    case("Weibull", alpha=1.7, beta=3),
+    case("Pareto", alpha=7, m=2),
+    case("Beta", alpha=2.5, beta=4),
+    case("Beta", mu=0.3, sigma=0.1),
+    case("Beta", mu=0.3, nu=12),
+    case("Uniform", lower=-1, upper=4),
+    case("Bernoulli", p=0.3),
+    case("Bernoulli", logit_p=0.7),
+    case("Binomial", n=12, p=0.3),
+    case("Binomial", n=12, logit_p=0.7),
+    POISSON,
+    case("NegativeBinomial", mu=4, alpha=2.5),
+    case("NegativeBinomial", p=0.4, n=2.5),
+    case("Geometric", p=0.3),
+    case("BetaBinomial", alpha=2, beta=3.5, n=12),
+    case("Categorical", p=[0.2, 0.45, 0.35]),
+    case("Categorical", logit_p=[0.2, -1, 1]),
+    case("Dirichlet", a=[0.8, 2, 3.5]),
+    case("Multinomial", n=9, p=[0.2, 0.5, 0.3]),
+    case("Truncated", NORMAL, lower=0.5),
+    case("Truncated", NORMAL, upper=-8),
+    case("Truncated", NORMAL, lower=18, upper=19),
+    case("Truncated", case("Gamma", alpha=2.5, beta=3), upper=1),
+    case("Truncated", POISSON, lower=1, upper=6),
+    case("Censored", LOG_NORMAL, upper=2),
+    case("Censored", NORMAL, lower=0, upper=3),
+    case("Censored", POISSON, lower=1, upper=5),
+    case("Censored", CONTAMINATED, upper=3),
+    CONTAMINATED,
+    case("Mixture", NORMAL, case("Uniform", lower=4, upper=9), w=[0.7, 0.3]),
+    case("Mixture", POISSON, case("Binomial", n=20, p=0.6), w=[0.4, 0.6]),
+    case("Wald", mu=1.2, lam=3),
+    case("DiscreteWeibull", q=0.8, beta=1.3),
+    case("Truncated", case("Gumbel", mu=1, beta=2), lower=0),
+]
+VECTORS = ("Dirichlet", "Multinomial")
+SCALARS = [c for c in CASES if c.name not in (*VECTORS, "Categorical")]
+PLAIN = [c for c in CASES if c.name in TABLE]
+CONTINUOUS = [c for c in CASES if c.name in (*TABLE, "Truncated") and not c.law().support.discrete]
+
+
+def each(cases):
+    return pytest.mark.parametrize("c", cases, ids=str)
+
+
+def value(tensor):
+    return tensor.eval(mode="FAST_COMPILE")
+
+
+def draws(c, count=DRAWS):
+    return c.law().draw(np.random.default_rng(1), (count, 3) if c.name in VECTORS else (count,))
+
+
+def test_every_form_of_every_distribution_is_enrolled():
+    enrolled = {(c.name, frozenset(c.arguments)) for c in CASES}
+    for name, law in TABLE.items():
+        for form in law.forms or [" ".join(law.domains)]:
+            assert (name, frozenset(form.split())) in enrolled or not law.proper
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_parameters_have_pymcs_names_order_and_defaults(name):
+    theirs = inspect.signature(getattr(pm, name).dist).parameters
+    ours = [key for key in inspect.signature(getattr(hy, name)).parameters if key != "dims"]
+    assert ours == list(theirs)[: len(ours)]
+    for key, default in TABLE[name].defaults.items():
+        assert theirs[key].default in (default, None)
+
+
+@each(CASES)
+def test_log_density_is_pymcs_on_arrays_and_on_tensors(c):
+    x = draws(c, 30)
+    outside = [[-1, 5, 5], [3, 3, 4]] if c.name in VECTORS else [-50, -1, 50]
+    x = np.concatenate([x, outside])
+    expected = value(pm.logp(c.reference(), x))
+    assert np.isfinite(expected[:30]).all()
+    np.testing.assert_allclose(c.law().logp(x), expected, rtol=1e-6)
+    on_tensors = c.law(lambda a: pt.as_tensor(np.asarray(a, float))).logp(pt.as_tensor(x))
+    np.testing.assert_allclose(value(on_tensors), expected, rtol=1e-6)
+
+
+@each(PLAIN)
+def test_the_counterpart_in_pymc_is_the_same_distribution(c):
+    x = draws(c, 5)
+    np.testing.assert_allclose(value(pm.logp(c.law().pymc(), x)), c.law().logp(x), rtol=1e-6)
+
+
+@each(SCALARS)
+def test_distribution_function_accumulates_the_density(c):
+    law = c.law()
+    low, high = float(law.ppf(0.05)), float(law.ppf(0.95))
+    if law.support.discrete:
+        x = np.arange(-1, high + 1)
+        np.testing.assert_allclose(law.cdf(x), np.cumsum(np.exp(law.logp(x))), atol=1e-9)
+    else:
+        # The ends are left out, since a censored law has its atoms there.
+        x = np.linspace(low, high, 20_001)[1:-1]
+        area = integrate.trapezoid(np.exp(law.logp(x)), x)
+        assert law.cdf(x[-1]) - law.cdf(x[0]) == pytest.approx(area, abs=2e-5)
+    np.testing.assert_allclose(np.exp(law.logcdf(x)), law.cdf(x), atol=1e-9)
+    np.testing.assert_allclose(np.exp(law.logsf(x)), 1 - law.cdf(x), atol=1e-9)
+
+
+@each(SCALARS)
+def test_a_quantile_is_the_least_value_that_reaches_its_level(c):
+    law, levels = c.law(), np.array([0.001, 0.21, 0.51, 0.93, 0.999])
+    x = law.ppf(levels)
+    assert np.all(law.cdf(x) >= levels - 1e-9)
+    assert np.all(law.cdf(x - (1 if law.support.discrete else 1e-6)) < levels)
+    np.testing.assert_allclose(law.isf(1 - levels), x, rtol=1e-7)
+
+
+@each(SCALARS)
+def test_draws_follow_the_distribution_function(c):
+    x = np.sort(draws(c))
+    at = x[:: DRAWS // 200]
+    seen = np.searchsorted(x, at, side="right") / DRAWS
+    assert np.abs(seen - c.law().cdf(at)).max() < LARGEST_GAP
+
+
+@each([c for c in CASES if c.name in (*TABLE, *WRAPPERS) and "Cauchy" not in c.name])
+def test_draws_have_the_stated_moments(c):
+    x, law = draws(c), c.law()
+    if c.name == "Categorical":
+        x, mean = x[:, None] == np.arange(3), np.exp(law.logp(np.arange(3.0)))
+        sd = np.sqrt(mean * (1 - mean))
+    else:
+        mean, sd = law.mean(), law.sd()
+    for sample, expected in ((x, mean), ((x - mean) ** 2, sd**2)):
+        error = sample.std(axis=0) / np.sqrt(DRAWS)
+        assert np.all(np.abs(sample.mean(axis=0) - expected) < 4 * error)
+
+
+@each(CONTINUOUS)
+def test_free_coordinates_keep_the_mass_and_the_guess_finds_it(c):
+    law, x = c.law(), draws(c)
+    u = law.support.free(x)
+    np.testing.assert_allclose(law.support.constrain(u)[0].value, x, rtol=1e-9)
+    centre, spread = law.guess()
+    assert np.all(np.abs(np.median(u, axis=0) - centre) < spread)
+    assert np.all(np.abs(np.log(np.ptp(np.quantile(u, [0.16, 0.84], axis=0), 0) / 2 / spread)) < 1)
+    # Importance sampling from a wide Cauchy finds a total mass of 1 only if the Jacobian is right.
+    z = np.random.default_rng(2).standard_cauchy(u.shape)
+    there, jacobian = law.support.constrain(centre + spread * z)
+    proposal = -np.log(np.pi * spread * (1 + z**2)).reshape(DRAWS, -1).sum(axis=1)
+    weights = np.nan_to_num(np.exp(law.logp(there) + jacobian - proposal))
+    assert abs(weights.mean() - 1) < 4 * weights.std() / np.sqrt(DRAWS)
+
+
+@each([c for c in CONTINUOUS if c.name in TABLE and c.name not in VECTORS])
+def test_no_mass_appears_where_values_overflow(c):
+    law = c.law()
+    x, jacobian = law.support.constrain(np.array([-1e4, -800.0, 800.0, 1e4]))
+    assert np.all(law.logp(x) + jacobian < -10)
+
+
+@each(PLAIN)
+def test_an_invalid_argument_has_no_density(c):
+    x = draws(c, 3)
+    for key in c.arguments:
+        bad = -np.abs(np.asarray(c.arguments[key], float))
+        if TABLE[c.name].domains[key].contains(Value(bad)) is not None:
+            assert np.all(Case(c.name, c.arguments | {key: bad}).law().logp(x) == -np.inf), key
