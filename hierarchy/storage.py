@@ -6,10 +6,8 @@ holds the rest: a JSON record, and the numeric arrays that it refers to.
 
 import json
 import os
-import platform
 import secrets
 from dataclasses import fields
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +22,11 @@ from hierarchy.errors import DataError, ModelError
 from hierarchy.fitting import check_model
 from hierarchy.results.encoding import AbsentFunction, Encoder, decoded
 from hierarchy.results.fit import Fit
+from hierarchy.results.versions import library_versions
 
 FORMAT = 1
 
 _FORMAT_KEY, _OWN_GROUP = "hierarchy_format", "/hierarchy_fit"
-_LIBRARIES = (
-    "hierarchy",
-    "pymc",
-    "pytensor",
-    "nutpie",
-    "arviz",
-    "numpy",
-    "scipy",
-    "pandas",
-    "xarray",
-)
 _CHECKED = {"fletcher32": True}
 _PACKED = _CHECKED | {"zlib": True, "complevel": 1, "shuffle": True}
 
@@ -67,17 +55,17 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
             for name, x in arrays.items()
         }
     )
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     groups["/"].attrs |= {
         _FORMAT_KEY: FORMAT,
         "model": str(fit.model),
         "method": fit.method,
         "seed": str(fit.seed),
         "verdict": fit.diagnostics.verdict,
-        "versions": json.dumps(versions),
+        "versions": json.dumps(library_versions(fit)),
     }
     # HDF5 does not recover from a failed write, so it writes to memory.
-    _replace(Path(path), xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
+    with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as contents:
+        _replace(Path(path), contents)
 
 
 def load(path: str | os.PathLike, model: Model | None = None) -> Fit:
@@ -176,6 +164,7 @@ def _read(tree: xr.DataTree) -> tuple[dict[str, Any], float | None]:
     idata = {
         k: _restored(groups[k], notes) for k, notes in decoded(record["idata"], arrays).items()
     }
+    idata["/"].attrs["versions"] = tree.attrs["versions"]
     return parts | {"idata": xr.DataTree.from_dict(idata)}, record["checksum"]
 
 
@@ -198,6 +187,6 @@ def _check_same(saved: Fit, given: Fit, checksum: float | None) -> None:
     now = _checksum(given)
     if checksum is not None and now is not None and not np.isclose(now, checksum, 1e-8):
         raise ModelError(
-            f"The model's function has changed since the fit: it gives a log likelihood of {now:.8g} "
-            f"where it gave {checksum:.8g}. Pass the function as it was, or fit again."
+            f"The model's function has changed since the fit: it gives a log likelihood of "
+            f"{now:.8g} where it gave {checksum:.8g}. Pass the function as it was, or fit again."
         )

@@ -1,28 +1,32 @@
-"""What a design must satisfy before it is fitted."""
+"""What a design's levels and rows must satisfy before it is fitted."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from hierarchy import ops
-from hierarchy.data.design import Design
-from hierarchy.data.merging import observed_rows, placeholders
-from hierarchy.data.scope import Scope, Site
-from hierarchy.data.sequences import Sequences
+from hierarchy.data.design import Design, distinct
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import PerGroup
 from hierarchy.description.own import SequentialLikelihood
 from hierarchy.errors import DataError, listing
-from hierarchy.laws import TABLE
-from hierarchy.laws.supports import Interval
-from hierarchy.laws.values import Value
 
 type RowNames = Callable[[np.ndarray], str]
 """From positions in the design to the words that point at those rows of the table."""
 
 
-def _name(design: Design, name: str) -> str:
+class NoRows(DataError):
+    """There is nothing to fit. For one partition of a larger table, that is no fault."""
+
+
+def no_rows(outcome: str) -> NoRows:
+    return NoRows(
+        f'The table has no usable rows: "{outcome}" is missing in all of them. Check that it is '
+        "the right column, and how the table was read."
+    )
+
+
+def source_name(design: Design, name: str) -> str:
     source = design.sources.get(name, name)
     return ", ".join(map(str, source)) if isinstance(source, list) else str(source)
 
@@ -37,8 +41,8 @@ def check_levels(model: Model, design: Design, point: RowNames) -> None:
     if design.grouped and not design.nests(INDIVIDUAL, GROUP):
         rows, units = _varying(design, design.groups.codes, INDIVIDUAL)
         raise DataError(
-            f'{len(units)} labels of "{_name(design, INDIVIDUAL)}" appear in more than one '
-            f'"{_name(design, GROUP)}" group ({listing(design.individuals.labels[units])}; '
+            f'{len(units)} labels of "{source_name(design, INDIVIDUAL)}" appear in more than one '
+            f'"{source_name(design, GROUP)}" group ({listing(design.individuals.labels[units])}; '
             f"{point(rows)}). If they are different people, pass nested=True. If each person was "
             "measured in both, start from the within_subject template."
         )
@@ -52,15 +56,18 @@ def check_levels(model: Model, design: Design, point: RowNames) -> None:
             column = design.labels[name].codes if name in design.labels else design.numbers[name]
             rows, units = _varying(design, column, entry.level)
             if len(rows):
-                where = "the table"
-                if design.has_axis(entry.level):
-                    labels = listing(design.levels[entry.level].labels[units])
-                    where = f'"{_name(design, entry.level)}" {labels}'
                 raise DataError(
-                    f'"{entry.name}" has one value for each {entry.level} unit, but uses the '
-                    f'column "{_name(design, name)}", which varies within {where} ({point(rows)}). '
-                    "Use that column at a finer level, or replace it by its average."
+                    f'"{entry.name}" is declared at the {entry.level} level, but uses the column '
+                    f'"{source_name(design, name)}", which varies within '
+                    f"{_units(design, entry.level, units)} ({point(rows)}). Use that column at a "
+                    "finer level, or replace it by its average."
                 )
+
+
+def _units(design: Design, level: str, units: np.ndarray) -> str:
+    if not design.has_axis(level):
+        return "the table"
+    return f'"{source_name(design, level)}" {listing(design.levels[level].labels[units[:6]])}'
 
 
 def _by_group(model: Model, entry: Entry) -> set[str]:
@@ -72,7 +79,13 @@ def _check_nesting(design: Design, entry: Entry, other: Entry, point: RowNames) 
     if design.size(other.level) == 1 or design.nests(entry.level, other.level):
         return
     rows, units = _varying(design, design.levels[other.level].codes, entry.level)
-    child, parent = _name(design, entry.level), _name(design, other.level)
+    child, parent = source_name(design, entry.level), source_name(design, other.level)
+    if not design.has_axis(entry.level) or design.nests(other.level, entry.level):
+        raise DataError(
+            f'"{entry.name}" uses "{other.name}", which belongs to the finer level "{parent}" and '
+            f"varies within {_units(design, entry.level, units)} ({point(rows)}). Move the entry "
+            "to that level or a finer one."
+        )
     raise DataError(
         f'"{entry.name}" uses "{other.name}", but {len(units)} labels of "{child}" appear in more '
         f'than one "{parent}" ({listing(design.levels[entry.level].labels[units])}; '
@@ -81,73 +94,35 @@ def _check_nesting(design: Design, entry: Entry, other: Entry, point: RowNames) 
     )
 
 
-@ops.quietly
-def check_arguments(model: Model, design: Design, point: RowNames, every_row: bool) -> None:
-    """Arguments that come from the table alone, such as n or a standard error, are valid."""
-    for entry in (entry for entry in model.entries.values() if entry.random):
-        for dist in entry.distribution.within():
-            for key, node in dist.arguments:
-                if not (used := model.sources([node])) or model.unknowns([node]):
-                    continue
-                if every_row and used & design.outcomes.keys():
-                    continue
-                site = Site.of(design, entry.level)
-                value = Scope(model, site, {})(node)
-                domain = TABLE[dist.name].domains[key] if dist.name in TABLE else None
-                valid = np.isfinite(value.value).reshape(len(site), -1).all(axis=1)
-                if domain and (inside := domain.contains(value)) is not None:
-                    valid &= inside.reshape(len(site), -1).all(axis=1)
-                if entry.level == OBSERVED and not every_row:
-                    valid |= ~design.present(entry.name)
-                if not valid.all():
-                    raise DataError(
-                        f'{dist.name}\'s {key} in "{entry.name}" must be '
-                        f"{domain.words if domain else 'a finite number'}, but from "
-                        f"{listing(repr(_name(design, name)) for name in sorted(used))} it is "
-                        f"{listing(value.value[~valid])} in {point(site.units(OBSERVED)[~valid])}. "
-                        "Correct or drop those rows."
-                    )
-
-
-@ops.quietly
-def check_outcomes(model: Model, design: Design, point: RowNames) -> None:
-    stand_ins = placeholders(model, design)
-    for entry in model.outcomes:
-        dist, name = entry.distribution, _name(design, entry.name)
-        rows = observed_rows(model, design, entry)
-        if not len(rows.x):
-            raise DataError(f'The table has no usable rows: "{name}" is missing in all of them.')
-        if isinstance(dist, SequentialLikelihood):
-            Sequences(model, design, entry).check(stand_ins)
-            continue
-        law = rows.law(stand_ins)
-        bounds = [n for d in dist.within() for k, n in d.arguments if k in _BOUNDS]
-        if model.unknowns(bounds) and (isinstance(law.support, Interval) or law.support.discrete):
-            continue
-        inside, words = law.support.contains(Value(rows.x, entry.ndim)), law.support.words
-        if inside is None:
-            continue
-        inside = inside.reshape(len(rows.x), -1).all(axis=1)
-        if dist.name == "Multinomial" and inside.all():
-            inside, words = rows.x.sum(axis=1) == law.given["n"].value, "counts that add up to n"
-        if not inside.all():
-            advice = "Correct or drop those rows, or choose another distribution."
-            if dist.name == "Bernoulli":
-                advice = "If it is coded 1/2, say which is a success, as in success=2."
-            elif "n" in law.given and np.any(law.given["n"].value < rows.x.T):
-                advice = "There cannot be more successes than trials: are two columns swapped?"
-            raise DataError(
-                f'"{name}" must be {words} for a {dist.name}, but holds '
-                f"{listing(f'{x:g}' if x.ndim == 0 else x for x in rows.x[~inside])} in "
-                f"{point(rows.site.units(OBSERVED)[~inside])}. {advice}"
-            )
+def check_usable(model: Model, design: Design, point: RowNames) -> None:
+    present = {entry.name: design.present(entry.name) for entry in model.outcomes}
+    if all(rows.all() for rows in present.values()):
+        return
+    for name, rows in present.items():
+        if not rows.any():
+            raise no_rows(source_name(design, name))
     used = np.bincount(design.groups.codes, design.usable(), len(design.groups))
     if not used.all():
         raise DataError(
-            f'The "{_name(design, GROUP)}" group {listing(design.groups.labels[used == 0])} has no '
-            f"usable rows: every outcome is missing ({point(used[design.groups.codes] == 0)}). "
-            "Drop that group."
+            f'The "{source_name(design, GROUP)}" group {listing(design.groups.labels[used == 0])} '
+            f"has no usable rows: {listing(repr(source_name(design, name)) for name in present)} "
+            f"is missing in all of them ({point(used[design.groups.codes] == 0)}). Drop that group."
         )
 
 
-_BOUNDS = ("lower", "upper", "m", "n")
+def check_order(model: Model, design: Design, point: RowNames) -> None:
+    """Trials of one sequence have different places, or the rows' order would decide the answer."""
+    for dist in (entry.distribution for entry in model.outcomes):
+        if not isinstance(dist, SequentialLikelihood):
+            continue
+        blocks = [design.labels[dist.reset].codes] if dist.reset else []
+        keys = [design.individuals.codes, *blocks, design.numbers[dist.order]]
+        codes, first = distinct(keys, len(design))
+        if len(first) < len(design):
+            tied = np.bincount(codes)[codes] > 1
+            who = _units(design, INDIVIDUAL, np.unique(design.individuals.codes[tied]))
+            raise DataError(
+                f'"{source_name(design, dist.order)}" repeats within {who} ({point(tied)}), so the '
+                "order of those trials is not known. Number the trials through; or, if the state "
+                "starts afresh in each block, name the block's column in reset=."
+            )

@@ -1,11 +1,17 @@
 """The design as it was understood, in words."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
+from hierarchy.data.checks import source_name
 from hierarchy.data.design import Design
-from hierarchy.description.entries import GROUP, INDIVIDUAL
+from hierarchy.data.gaps import deadline
+from hierarchy.data.scope import Scope, Site
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED
 from hierarchy.description.model import Model
+from hierarchy.description.own import SequentialLikelihood
 from hierarchy.errors import listing
 
 
@@ -13,8 +19,8 @@ def missing_counts(design: Design, model: Model) -> pd.DataFrame:
     """A row for each individual and outcome that has gaps, with their number."""
     parts = []
     for entry in model.outcomes:
-        gaps = ~design.present(entry.name) * (1 if design.weights is None else design.weights)
-        counts = np.bincount(design.individuals.codes, gaps).astype(int)
+        gaps = ~design.present(entry.name) * _weights(design)
+        counts = np.bincount(design.individuals.codes, gaps).round().astype(int)
         (who,) = np.nonzero(counts)
         groups = {GROUP: design.groups.labels[design.parent(GROUP)[who]]} if design.grouped else {}
         rest = {INDIVIDUAL: design.individuals.labels[who], "outcome": entry.name}
@@ -23,30 +29,93 @@ def missing_counts(design: Design, model: Model) -> pd.DataFrame:
 
 
 def _counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
 
 
 def describe(design: Design, model: Model) -> str:
-    rows = np.bincount(design.individuals.codes, design.usable())
-    spread = f"{rows.min():,.0f}" + (f" to {rows.max():,.0f}" if np.ptp(rows) else "")
-    lines = [f"{_counted(len(rows), 'individual')}, {_counted(rows.sum(), 'row')} ({spread} each)."]
+    lines = [_size(design, model), *_levels(design, model), *_labels(design, model)]
+    return "\n".join([*lines, *_gaps(design, model)])
+
+
+def _each(counts: np.ndarray, noun: str) -> str:
+    least, most = (f"{count:,.0f}" for count in (counts.min(), counts.max()))
+    spread = f" ({least}{f' to {most}' * (least != most)} each)" if len(counts) > 1 else ""
+    return _counted(counts.sum(), noun) + spread
+
+
+def _weights(design: Design) -> np.ndarray | float:
+    return 1.0 if design.weights is None else design.weights
+
+
+def _size(design: Design, model: Model) -> str:
+    who = design.individuals.codes
+    parts = [
+        _counted(len(design.individuals), "individual"),
+        _each(np.bincount(who, design.usable()), "row"),
+    ]
+    for entry in model.outcomes:
+        dist = entry.distribution
+        counted = dist.name in ("Binomial", "BetaBinomial", "Multinomial")
+        if counted and not model.unknowns([dist.parameters["n"]]):
+            n = Scope(model, Site.of(design, OBSERVED), {})(dist.parameters["n"]).value
+            trials = np.bincount(who, np.where(design.present(entry.name), n * _weights(design), 0))
+            parts.append(_each(trials, "trial") + f" for {entry.name}" * (len(model.outcomes) > 1))
+    return ", ".join(parts) + "."
+
+
+def _levels(design: Design, model: Model) -> Iterator[str]:
     if design.grouped:
         sizes = zip(design.groups.labels, np.bincount(design.parent(GROUP)), strict=True)
         each = listing((f"{label} ({_counted(n, 'individual')})" for label, n in sizes), 12)
-        lines.append(f"{_counted(len(design.groups), 'group')}: {each}.")
-    lines += [f"{_counted(design.size(level), 'label')} of {level}." for level in model.per]
+        yield f"{_counted(len(design.groups), 'group')}: {each}."
+    for level in model.per:
+        yield f"{_counted(design.size(level), 'label')} of {level}."
+    for level in (*model.per, INDIVIDUAL):
+        if design.levels[level].own is not None:
+            examples = listing(design.levels[level].labels[:3], 2)
+            yield f'The labels of "{source_name(design, level)}" restart: {examples}'
+
+
+def _labels(design: Design, model: Model) -> Iterator[str]:
     for name, label in design.success.items():
-        lines.append(f'In "{design.sources[name]}", {label!r} counts as a success.')
+        yield f'In "{source_name(design, name)}", {label!r} counts as a success.'
     for name, axis in model.categories.items():
-        lines.append(f"The categories of {name}: {listing(design.coords[axis], 12)}.")
-    for name, gaps in missing_counts(design, model).groupby("outcome"):
-        by = [key for key in (GROUP, INDIVIDUAL) if key in gaps]
-        totals = (gaps.groupby(key)["missing"].sum().nlargest(6).items() for key in by)
-        where = "; ".join(
-            f"by {key}: {listing(f'{label} ({n})' for label, n in counts)}"
-            for key, counts in zip(by, totals, strict=True)
+        labels = list(design.coords[axis])
+        columns = design.sources.get(name)
+        if isinstance(columns, list) and columns != labels:
+            labels = [
+                f'{label} ("{column}")' for label, column in zip(labels, columns, strict=True)
+            ]
+        yield f"The categories of {name}: {listing(labels, 12)}."
+    for name, column in design.labels.items():
+        if name not in design.levels:
+            axes = (axis.name for axis in model.columns[name].indexes if axis.name)
+            in_order = design.coords.get(next(axes, ""), column.labels)
+            yield f'The labels of "{source_name(design, name)}": {listing(in_order, 12)}.'
+
+
+def _gaps(design: Design, model: Model) -> Iterator[str]:
+    counts = missing_counts(design, model)
+    for entry in model.outcomes:
+        if (upper := deadline(model, design, entry)) is not None:
+            late = ((design.outcomes[entry.name] >= upper) * _weights(design)).sum()
+            yield f"Censored at the upper bound: {_counted(late, 'value')} of {entry.name}."
+        gaps = counts[counts["outcome"] == entry.name]
+        if len(gaps):
+            by = [key for key in (GROUP, INDIVIDUAL) if key in gaps]
+            totals = (gaps.groupby(key, sort=False)["missing"].sum().nlargest(6) for key in by)
+            where = "; ".join(
+                f"by {key}: {listing(f'{label} ({n:,})' for label, n in total.items())}"
+                for key, total in zip(by, totals, strict=True)
+            )
+            teach = design.gaps_teach and isinstance(entry.distribution, SequentialLikelihood)
+            yield (
+                f"Left out: {_counted(gaps['missing'].sum(), 'missing value')} of {entry.name} "
+                f"({where})." + " Those trials still change the state." * teach
+            )
+    idle = np.bincount(design.individuals.codes, design.usable()) == 0
+    if idle.any():
+        yield (
+            f"{_counted(idle.sum(), 'individual')} with no usable rows, given the population's "
+            f"distribution: {listing(design.individuals.labels[idle][:6])}."
         )
-        lines.append(
-            f"Left out: {_counted(gaps['missing'].sum(), 'missing value')} of {name} ({where})."
-        )
-    return "\n".join(lines)

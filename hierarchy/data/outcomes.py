@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierarchy.data.cells import as_numbers, parsed, tidied
+from hierarchy.data.cells import GAP_MARKS, as_numbers, parsed
+from hierarchy.data.labels import plain
 from hierarchy.data.table import Table
 from hierarchy.description.entries import Entry
 from hierarchy.description.own import OwnLikelihood
 from hierarchy.errors import DataError, choices, listing
-
-
-def _key(label: Any) -> str:
-    whole = isinstance(label, float) and label.is_integer()
-    return str(int(label) if whole else label).strip().casefold()
 
 
 def is_binary(entry: Entry) -> bool:
@@ -26,50 +22,67 @@ def takes_success(entry: Entry) -> bool:
     return is_binary(entry) or isinstance(entry.distribution, OwnLikelihood)
 
 
+def _meaning(label: Any) -> Hashable:
+    """One value for Yes and yes, and one for 1, "1.0" and "TRUE"."""
+    text = plain(label)
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
+
+
 def binary(table: Table, cells: pd.Series, success: Any, must_occur: bool) -> np.ndarray:
     if success is None and cells.dtype.kind in "biuf":
         return as_numbers(table, cells)
-    column = tidied(cells)
-    keys = pd.Index([_key(label) for label in column.labels], dtype=object)
-    shown = listing(map(repr, column.labels[~keys.duplicated()].tolist()))
-    if success is None and not np.isnan(parsed(column.labels)).any():
+    column = table.tidied(cells)
+    if success is None and not parsed(column.labels)[1].any():
         return as_numbers(table, cells)
-    if keys.nunique() > 2:
-        counts = pd.Series(np.bincount(column.codes + 1)[1:]).groupby(keys).sum()
-        rare = np.append(keys.isin(counts.nsmallest(len(counts) - 2).index), False)
+    labels = column.labels.tolist()
+    gaps = set(GAP_MARKS) - {plain(success)}
+    meanings = [None if plain(label) in gaps else _meaning(label) for label in labels]
+    spelled = {key: label for key, label in zip(meanings, labels, strict=True) if key is not None}
+    shown = listing(map(repr, spelled.values()))
+    if len(spelled) > 2:
+        each = pd.Series(meanings, dtype=object)
+        counts = pd.Series(np.bincount(column.codes + 1)[1:]).groupby(each, sort=False).sum()
+        rare = np.append(each.isin(counts.nsmallest(len(counts) - 2).index), False)
         raise DataError(
             f'"{cells.name}" is a binary outcome, but has {len(counts)} labels ({shown}); see '
-            f"{table.rows(rare[column.codes], cells)}. Recode the others, or set them to NaN."
+            f"{table.rows(rare[column.codes], cells)}. Recode the third label and any others, or "
+            "set them to NaN."
         )
     if success is None:
         raise DataError(
             f'"{cells.name}" holds the labels {shown}, as in {table.rows(column.first, cells)}. '
-            f"Say which counts as 1, as in success={column.labels[-1]!r}."
+            f"Say which counts as 1, as in success={list(spelled.values())[-1]!r}."
         )
-    hit = (keys == _key(success)) | (parsed(column.labels) == parsed(pd.Index([success]))[0])
-    if not hit.any() and (must_occur or keys.nunique() == 2):
+    if spelled and _meaning(success) not in spelled and (must_occur or len(spelled) == 2):
         raise DataError(
-            f'success={success!r} never occurs in "{cells.name}", which holds {shown}. '
-            "If nobody succeeded, recode the column as 0."
+            f'success={success!r} never occurs in "{cells.name}", which holds {shown}, as in '
+            f"{table.rows(column.first, cells)}. Name one of those; or, if nobody succeeded, "
+            "recode the column as 0."
         )
-    return np.append(hit, np.nan)[column.codes]
+    hits = [np.nan if key is None else key == _meaning(success) for key in meanings]
+    return np.array([*hits, np.nan]).take(column.codes)
 
 
-def category_labels(cells: pd.Series) -> tuple[Hashable, ...]:
+def category_labels(table: Table, cells: pd.Series) -> tuple[Hashable, ...]:
     """The categories that occur, where spellings that differ only in case are one."""
-    labels = tidied(cells).labels.tolist()
+    labels = table.tidied(cells).labels.tolist()
     if isinstance(cells.dtype, pd.CategoricalDtype) or not isinstance(labels[0], str):
         return tuple(labels)
-    spellings = {_key(label): label for label in labels}
-    numeric = all(key.isdecimal() for key in spellings)
+    spellings = {plain(label): label for label in labels}
+    numeric = all(isinstance(_meaning(key), float) for key in spellings)
     return tuple(spellings[key] for key in (spellings if numeric else sorted(spellings)))
 
 
 def categorical(table: Table, cells: pd.Series, labels: Sequence[Hashable]) -> np.ndarray:
-    column = tidied(cells)
-    loose = {_key(label): at for at, label in enumerate(labels)}
+    column = table.tidied(cells)
+    keys = [plain(label) for label in labels]
+    twins = pd.Index(keys).duplicated(keep=False)
+    loose = {key: at for at, key in enumerate(keys) if not twins[at]}
     exact = {str(label): at for at, label in enumerate(labels)}
-    places = np.array([exact.get(str(x), loose.get(_key(x), -1)) for x in column.labels], float)
+    places = np.array([exact.get(str(x), loose.get(plain(x), -1)) for x in column.labels], float)
     if (unknown := places < 0).any():
         wrong = np.append(unknown, False)[column.codes]
         raise DataError(
@@ -77,7 +90,7 @@ def categorical(table: Table, cells: pd.Series, labels: Sequence[Hashable]) -> n
             f"{table.rows(wrong, cells)}. {choices(column.labels[unknown][0], labels)} "
             "List the categories in the model's coords=."
         )
-    return np.append(places, np.nan)[column.codes]
+    return np.append(places, np.nan).take(column.codes)
 
 
 def vector(table: Table, columns: Sequence[pd.Series]) -> np.ndarray:

@@ -34,6 +34,8 @@ def assert_same(a, b):
     elif isinstance(a, np.ndarray):
         np.testing.assert_array_equal(a, b, strict=True)
     elif isinstance(a, xr.DataTree):
+        a = a.copy()
+        assert "numpy" in json.loads(a.attrs.pop("versions"))
         xr.testing.assert_identical(a, b)
         for path, group in a.to_dict().items():
             assert list(group.data_vars) == list(b[path].data_vars)

@@ -1,0 +1,61 @@
+"""What a missing outcome means. In sequential and censored models the user must say."""
+
+import numpy as np
+
+from hierarchy.data.design import Design
+from hierarchy.data.scope import Scope, Site
+from hierarchy.data.table import Table
+from hierarchy.description.distributions import Distribution
+from hierarchy.description.entries import OBSERVED, Entry
+from hierarchy.description.model import Model
+from hierarchy.errors import DataError, ModelError, choices
+
+_MEANINGS = {
+    "Censored": ("timeout", "the deadline passed"),
+    "Sequential": ("teach", "those trials still change the state"),
+}
+
+
+def _special(entry: Entry) -> Distribution | None:
+    return next((dist for dist in entry.distribution.within() if dist.name in _MEANINGS), None)
+
+
+def check_choice(model: Model, missing: str | None) -> None:
+    if missing is None:
+        return
+    offered = ["drop", *{_MEANINGS[d.name][0] for d in map(_special, model.outcomes) if d}]
+    if missing not in offered:
+        raise ModelError(
+            f"missing={missing!r} does not apply to this model. {choices(missing, offered)}"
+        )
+
+
+def deadline(model: Model, design: Design, entry: Entry) -> np.ndarray | None:
+    """A censored outcome's upper bound in each row, if that is known."""
+    dist = _special(entry)
+    upper = dist.parameters.get("upper") if dist and dist.name == "Censored" else None
+    if upper is None or model.unknowns([upper]):
+        return None
+    return Scope(model, Site.of(design, OBSERVED), {})(upper).value
+
+
+def times_out(entry: Entry, missing: str | None) -> bool:
+    dist = _special(entry)
+    return missing == "timeout" and dist is not None and dist.name == "Censored"
+
+
+def fill_gaps(model: Model, design: Design, table: Table, missing: str | None) -> None:
+    for entry in model.outcomes:
+        dist = _special(entry)
+        if not dist or not (gaps := ~design.present(entry.name)).any():
+            continue
+        choice, meaning = _MEANINGS[dist.name]
+        if missing is None:
+            raise DataError(
+                f'"{design.sources[entry.name]}" is missing in {table.rows(gaps)}. If {meaning}, '
+                f'pass missing="{choice}". To leave them out, pass missing="drop".'
+            )
+        if times_out(entry, missing):
+            if (upper := deadline(model, design, entry)) is None:
+                raise ModelError('missing="timeout" needs a known upper= in hy.Censored.')
+            np.copyto(design.outcomes[entry.name], upper, where=gaps)

@@ -1,0 +1,131 @@
+"""Outcomes, and the arguments that come from the table, lie where their distributions allow."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.data.checks import RowNames, source_name
+from hierarchy.data.design import Design
+from hierarchy.data.factors import sign_factor
+from hierarchy.data.merging import observed_rows, placeholders
+from hierarchy.data.scope import Scope, Site
+from hierarchy.data.sequences import Sequences
+from hierarchy.description.entries import OBSERVED, Entry
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import Call, Name, Node
+from hierarchy.description.own import SequentialLikelihood
+from hierarchy.errors import DataError, listing
+from hierarchy.laws import TABLE, Law
+from hierarchy.laws.supports import REAL, Interval, Positive, Support
+from hierarchy.laws.values import Value
+
+_BOUNDS = ("lower", "upper", "m", "n")
+
+
+def _from_table(model: Model, node: Node, seen: set[Node]) -> Iterator[Node]:
+    """The largest parts of an expression that involve no unknown, and that are surely evaluated."""
+    if node in seen:
+        return
+    seen.add(node)
+    node = model.resolved(node)
+    if not model.unknowns([node]):
+        yield from () if isinstance(node, Name) else [node]
+    elif not (isinstance(node, Call) and node.function == "where"):
+        for child in node.children():
+            yield from _from_table(model, child, seen)
+
+
+@lru_cache(maxsize=64)
+def _demands(model: Model) -> list[tuple[Entry, str, Node, Support]]:
+    """Expressions of the table's columns, each with its role in words and its valid values."""
+    found = []
+    for entry in (entry for entry in model.entries.values() if entry.random):
+        for dist in entry.distribution.within():
+            for key, node in dist.arguments:
+                domain = TABLE[dist.name].domains[key] if dist.name in TABLE else REAL
+                role = f'{dist.name}\'s {key} in "{entry.name}"'
+                if not model.unknowns([node]):
+                    found.append((entry, role, node, domain))
+                    continue
+                if isinstance(domain, Positive) and (factor := sign_factor(model, node)):
+                    found.append((entry, f'"{factor}", in {role},', factor, domain))
+                parts = _from_table(model, node, set())
+                found += [(entry, f'"{part}", in {role},', part, REAL) for part in parts]
+    return [demand for demand in found if model.sources([demand[2]])]
+
+
+@ops.quietly
+def check_arguments(model: Model, design: Design, point: RowNames, every_row: bool) -> None:
+    """What comes from the table alone, such as n, an exposure or a standard error, is valid."""
+    for entry, role, node, domain in _demands(model):
+        used = model.sources([node])
+        if every_row and used & design.outcomes.keys():
+            continue
+        site = Site.of(design, entry.level)
+        value = Scope(model, site, {})(node)
+        valid = np.isfinite(value.value).reshape(len(site), -1).all(axis=1)
+        if (inside := domain.contains(value)) is not None:
+            valid &= inside.reshape(len(site), -1).all(axis=1)
+        if entry.level == OBSERVED and not every_row:
+            valid |= ~design.present(entry.name)
+        if not valid.all():
+            raise DataError(
+                f"{role} must be {domain.words}, but from "
+                f"{listing(repr(source_name(design, name)) for name in sorted(used))} it is "
+                f"{_shown(value.value[~valid])} in {point(site.units(OBSERVED)[~valid])}. "
+                "Correct or drop those rows."
+            )
+
+
+def _shown(values: np.ndarray) -> str:
+    return listing(x if x.ndim else str(x).removesuffix(".0") for x in values[:6])
+
+
+@ops.quietly
+def check_outcomes(model: Model, design: Design, point: RowNames) -> None:
+    stand_ins = placeholders(model, design)
+    for entry in model.outcomes:
+        dist = entry.distribution
+        if isinstance(dist, SequentialLikelihood):
+            Sequences(model, design, entry).check(stand_ins)
+            continue
+        rows = observed_rows(model, design, entry)
+        law = rows.law(stand_ins)
+        for inside, words, advice in _conditions(
+            model, entry, law, rows.x, Scope(model, rows.site, {})
+        ):
+            if not np.all(inside):
+                wrong = ~np.broadcast_to(inside.T, rows.x.T.shape).reshape(-1, len(rows.x)).all(0)
+                raise DataError(
+                    f'"{source_name(design, entry.name)}" must be {words} for a {dist.name}, but '
+                    f"holds {_shown(rows.x[wrong])} in {point(rows.site.units(OBSERVED)[wrong])}. "
+                    + advice
+                )
+
+
+def _conditions(
+    model: Model, entry: Entry, law: Law, x: np.ndarray, scope: Scope
+) -> Iterator[tuple[np.ndarray, str, str]]:
+    """Where each condition holds, the condition in words, and what to do if it fails."""
+    dist, support = entry.distribution, law.support
+    advice = "Correct or drop those rows, or choose another distribution."
+    bounds = [node for part in dist.within() for key, node in part.arguments if key in _BOUNDS]
+    if dist.name in TABLE and dist.name != "Multinomial" and model.unknowns(bounds):
+        support = TABLE[dist.name].support
+    elif model.unknowns(bounds) and (isinstance(support, Interval) or support.discrete):
+        return
+    elif dist.name in ("Binomial", "BetaBinomial"):
+        swapped = "That is more successes than trials: are the two columns swapped?"
+        yield x <= law.given["n"].value, "at most the number of trials", swapped
+    if dist.name == "Bernoulli":
+        advice = "If it is coded 1/2 or -1/1, say which is a success, as in success=1 or success=2."
+    elif dist.name == "Censored":
+        advice = "Record a value past a bound as that bound, as with .clip(); or correct it."
+    if (inside := support.contains(Value(x, entry.ndim))) is not None:
+        yield inside, support.words, advice
+    if dist.name == "Multinomial":
+        yield x.sum(axis=1) == law.given["n"].value, "counts that add up to n", advice
+    if dist.name == "Poisson" and (exposure := sign_factor(model, dist.parameters["mu"])):
+        yield (x == 0) | (scope(exposure).value > 0), f'0 where "{exposure}" is 0', advice

@@ -1,0 +1,224 @@
+"""Reads each column that a model needs from a table in memory."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.data import checks, ranges, units
+from hierarchy.data import outcomes as observed
+from hierarchy.data.cells import as_labels, as_numbers
+from hierarchy.data.design import Design, Labels, position_of
+from hierarchy.data.gaps import fill_gaps, times_out
+from hierarchy.data.request import Request
+from hierarchy.data.table import Table
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
+from hierarchy.description.own import SequentialLikelihood
+from hierarchy.errors import DataError, ModelError, choices, listing
+
+
+def checked_design(request: Request, table: Table) -> Design:
+    if not len(table):
+        raise checks.NoRows("The table has no usable rows. Check how it was read and filtered.")
+    model, design = request.model, _Reader(request, table).design()
+    checks.check_levels(model, design, table.rows)
+    if request.outcomes:
+        fill_gaps(model, design, table, request.missing)
+        checks.check_usable(model, design, table.rows)
+    checks.check_order(model, design, table.rows)
+    ranges.check_arguments(model, design, table.rows, every_row=not request.outcomes)
+    if request.outcomes:
+        ranges.check_outcomes(model, design, table.rows)
+    return design
+
+
+class _Reader:
+    def __init__(self, request: Request, table: Table) -> None:
+        self.request, self.table = request, table
+        self.model, self.sources, like = request.model, request.sources, request.like
+        self.coords = dict(self.model.coords) | (dict(like.coords) if like else {})
+        self.success: dict[str, Hashable] = dict(like.success) if like else {}
+
+    def cells(self, name: str, source: Any = None) -> pd.Series:
+        fixed = name in (GROUP, INDIVIDUAL) and name in self.sources
+        purpose = f"which {name}= names" if fixed else f'which the model needs for "{name}"'
+        source = self.sources.get(name, name) if source is None else source
+        if isinstance(source, list):
+            raise DataError(f'"{name}" takes one column, not the list {source}.')
+        return self.table.column(source, purpose)
+
+    def design(self) -> Design:
+        model, request, rows = self.model, self.request, len(self.table)
+        named = [level for level in (GROUP, *model.per, INDIVIDUAL) if level in self.sources]
+        own = {level: self._level(level) for level in named}
+        levels = dict.fromkeys((SHARED, GROUP, *model.per, INDIVIDUAL), units.single(rows)) | own
+        parents = units.parents_of(model, request.nested, self.sources)
+        for level in (level for level in own if level in parents):
+            levels[level] = units.within([levels[p] for p in parents[level]], own[level])
+        self._note_success(request.success)
+        values = {e.name: self._outcome(e) for e in model.outcomes} if request.outcomes else {}
+        numbers, labels = {}, {}
+        for name, use in model.columns.items():
+            needed = self._needed(name, values)
+            if use.labels:
+                labels[name] = own.get(name) or as_labels(self.table, self.cells(name), needed)
+            if use.numeric:
+                numbers[name] = self._covariate(name, values, needed)
+        for name in values:
+            self._check_as_covariate(name, values)
+        self._settle_coords(labels)
+        for entry in () if request.outcomes else model.outcomes:
+            shape = (rows, *(len(self.coords[dim]) for dim in entry.dims))
+            values[entry.name] = np.full(shape, np.nan)
+        return Design(
+            levels,
+            numbers,
+            labels,
+            values,
+            self.coords,
+            GROUP in self.sources,
+            self.sources,
+            self.success,
+            gaps_teach=request.missing == "teach",
+        )
+
+    def _level(self, level: str) -> Labels:
+        names = self.request.columns(level)
+        return units.factorial({str(n): as_labels(self.table, self.cells(level, n)) for n in names})
+
+    def _note_success(self, success: Any) -> None:
+        if success is None:
+            return
+        binary = [e.name for e in self.model.outcomes if observed.takes_success(e)]
+        given = success if isinstance(success, Mapping) else dict.fromkeys(binary, success)
+        if not given or not given.keys() <= set(binary):
+            raise DataError(
+                "success= names the label of a binary outcome that counts as 1. The model's "
+                f"binary outcomes are: {listing(binary) or 'none'}."
+            )
+        self.success |= given
+
+    def _outcome(self, entry: Entry) -> np.ndarray:
+        name, table = entry.name, self.table
+        if entry.ndim:
+            axis, listed = entry.dims[0], self.sources[name]
+            length = len(self.coords.get(axis, ())) or self.model.lengths[axis]
+            if not len(set(listed)) == len(listed) == (length or max(len(listed), 2)):
+                raise DataError(
+                    f'"{name}" takes a column for each of its categories, but got {listed}. '
+                    f'List them, as in columns={{"{name}": ["red", "green", "blue"]}}.'
+                )
+            self.coords.setdefault(axis, tuple(listed))
+            return observed.vector(table, [self.cells(name, column) for column in listed])
+        cells = self.cells(name)
+        if name in self.model.categories:
+            if not len(table.tidied(cells)):
+                raise checks.no_rows(str(cells.name))
+            axis = self.model.categories[name]
+            self._label_axis(axis, observed.category_labels(table, cells), cells)
+            return observed.categorical(table, cells, self.coords[axis])
+        if observed.is_binary(entry) or name in self.success:
+            return observed.binary(table, cells, self.success.get(name), not self.request.like)
+        return as_numbers(table, cells)
+
+    def _users(self, name: str) -> list[Entry]:
+        entries = self.model.entries.values()
+        return [e for e in entries if e.name != name and name in self.model.sources(e.nodes)]
+
+    def _needed(self, name: str, values: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The rows in which a column is used by an outcome, or None for all of them."""
+        users = self._users(name)
+        if not values or not users or any(entry.level != OBSERVED for entry in users):
+            return None
+        missing, needed = self.request.missing, np.zeros(len(self.table), bool)
+        for entry in (entry for entry in users if entry.random):
+            sequential = isinstance(entry.distribution, SequentialLikelihood)
+            if times_out(entry, missing) or (sequential and missing == "teach"):
+                return None
+            needed |= _present(values[entry.name])
+        return needed
+
+    def _require(self, name: Hashable, gaps: np.ndarray, needed: np.ndarray | None) -> None:
+        if (wrong := gaps if needed is None else gaps & needed).any():
+            raise DataError(
+                f'The covariate "{name}" is missing in {self.table.rows(wrong)}. Fill it in, or '
+                "drop those rows."
+            )
+
+    def _check_as_covariate(self, name: str, values: Mapping[str, np.ndarray]) -> None:
+        """An outcome that another one rests on may be missing only where that one is too."""
+        others = [entry for entry in self._users(name) if entry.random]
+        if others and not times_out(self.model.entries[name], self.request.missing):
+            self._require(self.sources[name], ~_present(values[name]), self._needed(name, values))
+
+    def _covariate(
+        self, name: str, values: Mapping[str, np.ndarray], needed: np.ndarray | None
+    ) -> np.ndarray:
+        for entry in self.model.outcomes:
+            dist = entry.distribution
+            totals = dist.name == "Multinomial" and str(dist.parameters["n"]) == name
+            if totals and values and self.sources[name] == name and not self.table.matches(name):
+                return np.nan_to_num(values[entry.name].sum(axis=1))
+        cells = self.cells(name)
+        advice = f"If they are labels, compare them, as in \"b * ({name} == 'label')\"."
+        numbers = as_numbers(self.table, cells, advice)
+        if (gaps := np.isnan(numbers)).any():
+            self._require(cells.name, gaps, needed)
+            numbers[gaps] = 1.0 if gaps.all() else numbers[~gaps].min()
+        return numbers
+
+    def _label_axis(self, axis: str, found: Sequence[Hashable], cells: pd.Series | None) -> None:
+        """Gives a vector the labels of a column, unless the model or an earlier column did."""
+        if axis in self.coords:
+            return
+        length = self.model.lengths[axis]
+        if cells is not None and isinstance(cells.dtype, pd.CategoricalDtype):
+            declared = self.table.tidied(pd.Series(cells.dtype.categories, name=(axis,)))
+            in_order = declared.labels[pd.unique(declared.codes[declared.codes >= 0])].tolist()
+            if len(found) != length == len(declared):
+                found = declared.labels.tolist()
+            if cells.dtype.ordered:
+                found = [label for label in in_order if label in found]
+        if length is None or len(found) == length:
+            self.coords[axis] = tuple(found)
+        elif found[0] == 0 and all(type(label) is int and label < length for label in found):  # type: ignore[operator]
+            self.coords[axis] = tuple(range(length))
+        else:
+            raise DataError(
+                f'"{axis if cells is None else cells.name}" has {len(found)} labels '
+                f"({listing(found)}), but the model's vector has {length} elements. Name them all "
+                "with coords= and dims=."
+            )
+
+    def _settle_coords(self, labels: Mapping[str, Labels]) -> None:
+        for name, column in labels.items():
+            use, source = self.model.columns[name], self.sources.get(name, name)
+            if use.matched and not self.request.like:
+                text = column.labels.astype(str)
+                for label in use.matched:
+                    position_of(label, text, f'"{source}" label')
+            for axis in (str(axis.name) for axis in use.indexes if axis.name):
+                cells = None if isinstance(source, list) else self.cells(name)
+                self._label_axis(axis, column.labels.tolist(), cells)
+                self._check_among(axis, column, source)
+        for axis, length in self.model.lengths.items():
+            if axis not in self.coords:
+                if length is None:
+                    raise ModelError(f'Nothing gives the labels of "{axis}". Add them to coords=.')
+                self.coords[axis] = tuple(range(length))
+
+    def _check_among(self, axis: str, column: Labels, source: Any) -> None:
+        known = set(self.coords[axis])
+        for code, label in enumerate(column.labels.tolist()):
+            try:
+                _ = label in known or position_of(label, self.coords[axis], "label")
+            except DataError:
+                raise DataError(
+                    f'"{source}" has the label {label!r} in {self.table.rows(column.codes == code)}'
+                    f', which is not one of "{axis}". {choices(label, self.coords[axis], 20)}'
+                ) from None
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return ~np.isnan(values if values.ndim == 1 else values[:, 0])

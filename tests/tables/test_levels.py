@@ -1,0 +1,99 @@
+"""Labels that restart within a parent, and values that vary within a level that uses them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hierarchy as hy
+from hierarchy.data.reading import read
+
+PUPILS = pd.DataFrame(
+    {
+        "school": ["east"] * 4 + ["west"] * 4,
+        "class": [1, 1, 2, 2] * 2,
+        "pupil": range(8),
+        "funding": [1.0] * 4 + [2.0] * 4,
+        "x": np.linspace(-1, 1, 8),
+    }
+)
+SCHOOLS = hy.Model(
+    per={"school": {"s": hy.Normal("funding")}, "class": {"c": hy.Normal("s")}},
+    individual={"theta": hy.Normal("c")},
+    observed={"x": hy.Normal("theta")},
+)
+CLASSES = {"class": "school"}
+
+
+def test_classes_that_restart_in_each_school_must_be_declared():
+    with pytest.raises(
+        hy.DataError, match=r'2 labels of "class".*"school".*nested=\{"class": "sch'
+    ):
+        read(SCHOOLS, PUPILS, individual="pupil")
+    design = read(SCHOOLS, PUPILS, individual="pupil", nested=CLASSES)
+    assert design.levels["class"].labels.tolist() == ["east/1", "east/2", "west/1", "west/2"]
+    assert design.parent("class").tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_pupils_that_restart_in_each_class_must_be_declared():
+    table = PUPILS.assign(pupil=[1, 2] * 4)
+    with pytest.raises(hy.DataError, match=r'2 labels of "pupil" appear in more than one "class"'):
+        read(SCHOOLS, table, individual="pupil", nested=CLASSES)
+    design = read(SCHOOLS, table, individual="pupil", nested=CLASSES | {"pupil": "class"})
+    assert design.individuals.labels[[0, 7]].tolist() == ["east/1/1", "west/2/2"]
+
+
+def test_crossed_levels_share_their_labels():
+    model = hy.Model(
+        per={"class": {"c": hy.Normal()}},
+        individual={"theta": hy.Normal()},
+        observed={"x": hy.Normal("theta + c")},
+    )
+    design = read(model, PUPILS, individual="school")
+    assert (design.size("class"), design.size("individual")) == (2, 2)
+
+
+def test_a_column_that_varies_within_a_unit_names_the_unit():
+    table = PUPILS.assign(funding=[1.0] * 4 + [2.0, 2.0, 2.5, 2.0])
+    with pytest.raises(hy.DataError, match=r'"funding", which varies within "school" west \(row 6'):
+        read(SCHOOLS, table, individual="pupil", nested=CLASSES)
+
+
+def test_a_finer_entry_at_a_coarser_level_names_the_unit():
+    model = hy.Model(
+        per={"class": {"c": hy.Normal()}, "school": {"s": hy.Normal("c")}},
+        observed={"x": hy.Normal("s")},
+    )
+    table = PUPILS.assign(**{"class": [1, 1, 1, 1, 2, 2, 3, 3]})
+    with pytest.raises(hy.DataError, match=r'finer level "class" and varies within "school" west'):
+        read(model, table, individual="pupil")
+
+
+def test_a_covariate_of_the_group_level_needs_groups():
+    model = hy.Model(group={"mu": hy.Normal("funding")}, observed={"x": hy.Normal("mu")})
+    assert len(read(model, PUPILS, individual="pupil", group="school").groups) == 2
+    with pytest.raises(hy.DataError, match="varies within the table"):
+        read(model, PUPILS, individual="pupil")
+
+
+def test_a_value_for_each_group_cannot_serve_a_level_that_spans_groups():
+    model = hy.Model(
+        group={"spread": {"east": 1, "west": 2}},
+        per={"class": {"twice": "2 * spread"}},
+        observed={"x": hy.Normal(0, "twice")},
+    )
+    with pytest.raises(hy.DataError, match='labels of "class" appear in more than one "school"'):
+        read(model, PUPILS, individual="pupil", group="school")
+
+
+@pytest.mark.parametrize("nested", [{"school": "class"}, {"class": "town"}, "class"])
+def test_a_mistaken_nested_is_explained(nested):
+    with pytest.raises(hy.ModelError, match="nested"):
+        read(SCHOOLS, PUPILS, individual="pupil", nested=nested)
+
+
+def test_joined_labels_cannot_collide():
+    table = pd.DataFrame({"arm": ["a", "a/b"], "id": ["b/c", "c"], "x": 0.0})
+    with pytest.raises(hy.DataError, match="read alike: a/b/c"):
+        read(
+            hy.Model(observed={"x": hy.Normal()}), table, individual="id", group="arm", nested=True
+        )
