@@ -1,0 +1,250 @@
+"""One row of CASES enrols a template in every test. calibration/templates.py runs them in full."""
+
+import runpy
+from dataclasses import dataclass, field
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hierarchy as hy
+from hierarchy import templates
+from hierarchy.data import forward
+from hierarchy.data.reading import read
+from hierarchy.results.quantities import Quantity
+
+PRIOR_DRAWS = 200
+
+
+def study(name, individuals, groups=None, **rows):
+    """A design in a template's own columns, with every combination of `rows` for everyone."""
+    layout = template(name).LAYOUT
+    factors = {layout["individual"]: range(individuals), **rows}
+    table = pd.MultiIndex.from_product(factors.values(), names=factors).to_frame(index=False)
+    if groups:
+        table[layout["group"]] = np.take(groups, table[layout["individual"]] % 2)
+    return table
+
+
+@dataclass
+class Case:
+    design: object
+    """Given `study` for this template, it returns a small design."""
+    truth: dict
+    effect: float
+    """The true value of what the template tests."""
+    priors: dict
+    """What the comments claim: an expression, and bounds on 95% of its prior."""
+    plausible: tuple
+    """Bounds on the central 90% of the outcome's prior predictive mean, on the example's design."""
+    units: list = field(default_factory=list)
+    """The columns that change together when the unit does."""
+
+
+def _bandit(make):
+    table = make(16, ["patient", "control"], block=range(5), trial=range(12))
+    left = np.random.default_rng(1).binomial(1, np.where(table.block % 2, 0.8, 0.2))
+    return table.assign(left_pays=100 * left, right_pays=100 - 100 * left)
+
+
+CASES = {
+    "accuracy": Case(
+        lambda make: make(60, ["F", "M"], trial=range(40)),
+        {"mu": {"F": 0.95, "M": 0.8}, "kappa": {"F": 100, "M": 10}},
+        0.15,
+        {"mu": (0.025, 0.975), "kappa": (2, 600)},
+        (0.1, 0.9),
+    ),
+    "counts": Case(
+        lambda make: make(80, ["rIFN-g", "placebo"], years=[2e5, 7e5]),
+        {"mu": {"rIFN-g": 1e-5, "placebo": 3e-5}, "variation": 0.4},
+        -np.log(3),
+        {"mu / overall": (1 / 7, 7), "variation": (0, 2)},
+        (0.1, 4),
+        ["years"],
+    ),
+    "choices": Case(
+        lambda make: make(60, ["F", "M"], trial=range(30)),
+        {"shares": {"F": [0.7, 0.2, 0.1], "M": [0.3, 0.3, 0.4]}, "kappa": 8},
+        0.4,
+        {"kappa": (1, 400)},
+        (0.2, 1.8),
+    ),
+    "measurements": Case(
+        lambda make: make(40, ["High", "Control"], repeat=range(6)),
+        {"mu": {"High": 5200, "Control": 5000}, "between": 60, "within": 90},
+        200,
+        {"(mu - centre) / scale": (-2, 2)},
+        (5, 7.2),
+        ["weight"],
+    ),
+    "meta_analysis": Case(
+        lambda make: make(40).assign(standard_error=np.linspace(5, 20, 40)),
+        {"mu": -30, "tau": 12},
+        -30,
+        {"mu / scale": (-4, 4)},
+        (-4, 4),
+        ["log_odds_ratio", "standard_error"],
+    ),
+    "reaction_times": Case(
+        lambda make: make(20, ["older", "younger"], deadline_ms=[900], trial=range(30)),
+        {"typical": {"older": 800, "younger": 450}, "between": 0.1}
+        | {"typical_noise": 0.4, "noise_sd": 0.15},
+        350 * np.exp(0.1**2 / 2),
+        {"typical / scale": (1 / 2.7, 2.7), "typical_noise": (0.1, 0.8)},
+        (300, 1000),
+        ["rt_ms", "deadline_ms"],
+    ),
+    "within_subject": Case(
+        lambda make: make(30, Days=[0, 1], trial=range(20)),
+        {"mu_level": 600, "sd_level": 80, "mu_effect": 50, "sd_effect": 30, "noise": 60}
+        | {"corr_level_effect": 0.6},
+        50,
+        {"mu_effect * x_scale / scale": (-1, 1), "corr_level_effect": (-0.81, 0.81)},
+        (150, 460),
+        ["Reaction"],
+    ),
+    "psychometric": Case(
+        lambda make: make(20, ["high", "low"], Loud=range(100, 800, 100), Trials=[40]),
+        {"mu": {"high": 480, "low": 300}, "between": 40, "typical_width": 40}
+        | {"width_sd": 0.2, "lapse": 0.02},
+        180,
+        {"typical_width / span": (0.02, 0.5), "lapse": (0, 0.09)},
+        (1.5, 3.4),
+        ["Loud"],
+    ),
+    "signal_detection": Case(
+        lambda make: make(30, ["cold", "well"], differs=[0, 1], trial=range(40)),
+        {"mu_d": {"cold": 0.8, "well": 2.5}, "sd_d": 0.4, "mu_c": 0.4, "sd_c": 0.2},
+        -1.7,
+        {"mu_d": (-1, 4), "mu_c": (-1.5, 1.5)},
+        (0.15, 0.85),
+    ),
+    "reinforcement_learning": Case(
+        _bandit,
+        {"mu_rate": {"patient": -2.5, "control": 0}, "sd_rate": 0.2}
+        | {"typical_beta": 8, "sd_beta": 0.2},
+        0.077 - 0.5,
+        {"invlogit(mu_rate)": (0.02, 0.87), "typical_beta": (0.7, 35)},
+        (0.4, 0.6),
+        ["left_pays", "right_pays"],
+    ),
+    "nested": Case(
+        lambda make: make(80, ["small", "reg"], pupil=range(10)).assign(sch=lambda t: t.tch // 4),
+        {"mu": {"small": 110, "reg": 100}, "sd_school": 6, "sd_class": 4, "sd_pupil": 12},
+        10,
+        {"(mu - centre) / scale": (-2, 2)},
+        (400, 570),
+        ["math"],
+    ),
+    "crossed_items": Case(
+        lambda make: make(40, ["F", "M"], item=range(20)),
+        {"mu": {"F": 1, "M": -1}, "sd_person": 0.5, "sd_item": 0.8},
+        0.441,
+        {"invlogit(mu)": (0.025, 0.975)},
+        (0.1, 0.9),
+    ),
+}
+
+every = pytest.mark.parametrize("name", CASES)
+
+
+@cache
+def template(name):
+    return SimpleNamespace(**runpy.run_path(str(templates.folder() / f"{name}.py")))
+
+
+@cache
+def example(name):
+    return template(name).load()
+
+
+def scaled(name, table):
+    return getattr(template(name), "scaled", lambda _: template(name).model)(table)
+
+
+def from_prior(name, table, draws, outcomes=True):
+    model = scaled(name, table)
+    design = read(model, table, **template(name).LAYOUT)
+    entries = [*model.latents, *model.outcomes] if outcomes else model.gamma
+    return model, design, forward.draw(model, design, entries, {}, np.random.default_rng(1), draws)
+
+
+def simulated(name):
+    script, case = template(name), CASES[name]
+    design = case.design(lambda *sizes, **rows: study(name, *sizes, **rows))
+    layout = {key: value for key, value in script.LAYOUT.items() if key != "success"}
+    known = script.model.given(**case.truth)
+    if name == "reinforcement_learning":
+        known = known.given(highest=100)
+    table = hy.simulate(known, design, **layout, seed=1)
+    if success := script.LAYOUT.get("success"):
+        outcome = layout["columns"][known.outcomes[0].name]
+        table[outcome] = np.where(table[outcome], success, "other")
+    return table
+
+
+def test_every_template_is_enrolled():
+    assert sorted(CASES) == templates.names()
+
+
+@every
+def test_importing_gives_a_model_and_does_nothing_else(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    path = hy.copy_template(name, ".")
+    names = runpy.run_path(str(path))
+    assert isinstance(names["model"], hy.Model) and names["model"].proper
+    assert capsys.readouterr().out == "" and list(tmp_path.iterdir()) == [path.resolve()]
+    assert "from hierarchy" not in path.read_text(encoding="utf-8")
+
+
+@every
+def test_priors_are_what_the_comments_say(name):
+    model, design, values = from_prior(name, example(name), 4000, outcomes=False)
+    for expression, (low, high) in CASES[name].priors.items():
+        x = Quantity(model, design, expression).evaluate(values)
+        # The comments round their bounds, which moves the mass by up to 0.01.
+        assert np.mean((x > low) & (x < high)) == pytest.approx(0.95, abs=0.01 + 4 * 0.0035)
+
+
+@every
+def test_prior_predictions_are_plausible_and_cover_the_example(name):
+    model, design, values = from_prior(name, example(name), PRIOR_DRAWS)
+    (outcome,) = model.outcomes
+    assert np.isfinite(values[outcome.name]).all()
+    low, high = np.quantile(values[outcome.name].mean(axis=1), [0.05, 0.95])
+    least, most = CASES[name].plausible
+    assert least < low < np.nanmean(design.outcomes[outcome.name]) < high < most
+    spread = np.quantile(values[outcome.name].std(axis=1), [0.01, 0.99])
+    seen = np.nanstd(design.outcomes[outcome.name])
+    # A binary outcome's spread follows from its mean.
+    assert spread[0] < seen < spread[1] or np.nanmax(design.outcomes[outcome.name]) == 1
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.units])
+def test_priors_follow_the_unit_of_the_data(name):
+    table, units = example(name), CASES[name].units
+    model, _, before = from_prior(name, table, 5)
+    _, _, after = from_prior(name, table.assign(**{c: table[c] / 1024 for c in units}), 5)
+    outcome = model.outcomes[0].name
+    factor = 1024 if template(name).LAYOUT["columns"][outcome] in units else 1
+    np.testing.assert_allclose(after[outcome] * factor, before[outcome], rtol=1e-9)
+
+
+@every
+def test_known_parameters_are_recovered(name):
+    """Each lies within 4 posterior sds, and the effect is 4 sds from 0: the data did the work."""
+    case = CASES[name]
+    fit, test = template(name).analyse(simulated(name))
+    assert fit.diagnostics.ok
+    for parameter, truth in case.truth.items():
+        draws = fit.idata["posterior"][parameter]
+        for group, value in truth.items() if isinstance(truth, dict) else [(None, truth)]:
+            x = draws if group is None else draws.sel(group=group)
+            errors = (x.mean(("chain", "draw")) - np.asarray(value)) / x.std(("chain", "draw"))
+            assert np.abs(errors).max() < 4, (parameter, group)
+    difference = test.posterior_difference.reshape(4000, -1)[:, 0]
+    assert abs(difference.mean() - case.effect) < 4 * difference.std() < abs(case.effect)
+    assert test.posterior_mass < 0.01 and test.log_bf01 < 0
