@@ -1,0 +1,200 @@
+"""Densities and histograms for figures: of one individual, of a population, of draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierarchy import ops, parallel
+from hierarchy.data.design import distinct
+from hierarchy.data.merging import inputs
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.nodes import Name
+from hierarchy.laws.real import LocationScale
+from hierarchy.results.beliefs import Mixed, Sampled
+from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
+from hierarchy.results.fit import Fit
+from hierarchy.results.parameters import Parameter
+from hierarchy.results.population import PopulationOf
+from hierarchy.results.summary import interval_levels
+
+_CELLS = 160
+_GAMMA_DRAWS = 800
+_SIMULATED_GAMMA_DRAWS = 200
+_POPULATION_DRAWS = 4000
+_FEW_CONTEXTS = 8
+_FEW_VALUES = 30
+_RANGE_LEVELS = (1e-4, 0.1, 0.9, 1 - 1e-4)
+
+type Range = tuple[float, float]
+EVERYWHERE = (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: np.ndarray
+    height: np.ndarray
+    """The density at x; or, if `discrete`, the probability of x."""
+    discrete: bool = False
+    band: tuple[np.ndarray, np.ndarray] | None = None
+    """An interval for the height, over the uncertainty in γ."""
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced positions among `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def _fenced(least: float, low: float, high: float, most: float) -> Range:
+    """The quantiles at _RANGE_LEVELS as a range, cut where a heavy tail would squash the rest."""
+    reach = 2.5 * (high - low) or np.inf
+    return max(least, low - reach), min(most, high + reach)
+
+
+def extent(values: np.ndarray, within: Range = EVERYWHERE) -> Range:
+    """The range worth showing of some values, of which at least one is finite."""
+    finite = values[np.isfinite(values)]
+    low, high = _fenced(finite.min(), *np.quantile(finite, _RANGE_LEVELS[1:3]), finite.max())
+    if within[0] < high and low < within[1]:
+        return max(low, within[0]), min(high, within[1])
+    return low, high
+
+
+def _differenced(cdf: Callable[[float], np.ndarray], ends: Range) -> Curve:
+    """The mean density in each cell, which is finite even where the density is not."""
+    edges = np.linspace(*ends, _CELLS + 1)
+    masses = np.diff(np.stack([cdf(edge) for edge in edges], axis=-1))
+    return Curve((edges[1:] + edges[:-1]) / 2, masses / (edges[1] - edges[0]))
+
+
+def density(draws: np.ndarray, within: Range = EVERYWHERE, smooth: float = 1) -> Curve:
+    """A kernel estimate for each row of (..., draws), reflected at the ends of the range."""
+    from scipy.ndimage import gaussian_filter1d
+
+    rows, lead = draws.reshape(-1, draws.shape[-1]), draws.shape[:-1]
+    if len(np.unique(rows[0, :1000])) <= _FEW_VALUES:
+        values = np.unique(rows)
+        if len(values) <= _FEW_VALUES and 3 * len(values) < rows.size:
+            shares = np.stack([(draws == value).mean(axis=-1) for value in values], axis=-1)
+            return Curve(values, shares, discrete=True)
+    low, high = extent(rows[:, :: 1 + rows.size // 100_000], within)
+    width = (high - low) / _CELLS
+    heights = []
+    for row in rows:
+        quartiles = np.nanquantile(row, [0.25, 0.75], method="inverted_cdf")
+        bandwidth = smooth * 0.75 * np.ptp(quartiles) * len(row) ** -0.2 / width
+        counts = np.histogram((row - low) / width, _CELLS, (0, _CELLS))[0] / (len(row) * width)
+        heights.append(gaussian_filter1d(counts, np.clip(np.nan_to_num(bandwidth), 0.5, 20)))
+    return Curve(low + width * (np.arange(_CELLS) + 0.5), np.reshape(heights, (*lead, _CELLS)))
+
+
+def bin_edges(values: np.ndarray, ends: Range, count: int) -> np.ndarray:
+    """About `count` bins. Values on a lattice, such as k / 24, get as many points in each bin."""
+    points = np.unique(values[(values >= ends[0]) & (values <= ends[1])])
+    if len(points) < 2:
+        half = (ends[1] - ends[0]) / count / 2 or 0.5
+        return (points[0] if len(points) else ends[0]) + np.array([-half, half])
+    span = points[-1] - points[0]
+    # A few individuals with a trial missing do not spoil the lattice.
+    common, repeats = np.unique(values[np.isfinite(values)], return_counts=True)
+    gaps = np.diff(common[repeats > 1])
+    if len(gaps) > 1 and repeats[repeats > 1].sum() > repeats.sum() / 2:
+        step = np.quantile(gaps, 0.25, method="inverted_cdf")
+        width = step * max(round(span / count / step), 1)
+        if np.isclose(gaps / step, np.round(gaps / step), atol=1e-3).mean() > 0.8:
+            return points[0] - step / 2 + width * np.arange((span + step / 2) // width + 2)
+    return np.linspace(points[0], points[-1], count + 1)
+
+
+@ops.quietly
+def posterior_curve(fit: Fit, parameter: Parameter, individual: int) -> Curve:
+    """One individual's posterior density: exact given γ wherever θ can be integrated out."""
+    quantity = IndividualQuantity(fit, [Name(parameter.entry.name)])
+    count = parallel.draw_count(fit.gamma)
+    kept = evenly(count, _GAMMA_DRAWS if quantity.single else count)
+    weights = np.full(len(kept), 1 / len(kept))
+    batch = Batch(np.array([individual]), parallel.some(fit.gamma, kept), kept, weights, 241)
+    belief = quantity.belief(batch)
+    if isinstance(belief, Sampled):
+        return density(parameter.pick(belief.draws)[:, 0])
+    ends = _fenced(*(parameter.pick(belief.quantile(p))[0] for p in _RANGE_LEVELS))
+    if ends[0] == ends[1]:
+        return Curve(np.array(ends[:1]), np.ones(1), discrete=True)
+    if not isinstance(belief, Mixed):
+        return _differenced(lambda x: parameter.pick(belief.cdf(np.asarray(x)))[0], ends)
+    each = _differenced(
+        lambda x: parameter.pick(belief.law.cdf(np.full(belief.shape, x)))[:, 0], ends
+    )
+    return Curve(each.x, _blended(each.height).mean(axis=0))
+
+
+def _blended(heights: np.ndarray) -> np.ndarray:
+    """Widens the densities of (draws of γ, cells) that would stand out as spikes in their mean."""
+    from scipy.ndimage import gaussian_filter1d
+
+    cells, masses = np.arange(heights.shape[1]), heights / heights.sum(axis=1, keepdims=True)
+    centres = np.nan_to_num(masses @ cells)
+    variances = masses @ cells**2 - centres**2
+    kernel = np.ptp(np.quantile(centres, [0.25, 0.75])) * len(heights) ** -0.2
+    blended = heights.copy()
+    for row in np.flatnonzero(variances < kernel**2 - 0.1):
+        blended[row] = gaussian_filter1d(heights[row], np.sqrt(kernel**2 - variances[row]))
+    return blended
+
+
+def has_population(fit: Fit, parameter: Parameter) -> bool:
+    """Individuals under a flat prior come from no population."""
+    sources = PopulationOf(fit.model, fit.design, Name(parameter.entry.name)).sources
+    return all(entry.distribution.proper for entry in sources)
+
+
+@ops.quietly
+def population_curve(
+    fit: Fit,
+    parameter: Parameter,
+    members: np.ndarray,
+    prob: float = 0.95,
+    within: Range = EVERYWHERE,
+) -> Curve:
+    """The density of Q, mixed over these individuals' covariates and averaged over γ."""
+    population = PopulationOf(fit.model, fit.design, Name(parameter.entry.name))
+    gamma = parallel.some(fit.gamma, evenly(parallel.draw_count(fit.gamma), _GAMMA_DRAWS))
+    spaced = members[np.arange(_POPULATION_DRAWS) * len(members) // _POPULATION_DRAWS]
+    site = individual_site(fit, spaced)
+    own = [entry.name for entry in population.sources]
+    context, first = distinct(inputs(fit.model, site, population.nodes, skip=own), len(site))
+    direct = population.direct if len(first) <= _FEW_CONTEXTS else None
+    law = direct and Scope(fit.model, site.subset(first), gamma).law(direct, direct.marginal)
+    if direct and law and not law.support.discrete:
+        shape = (parallel.draw_count(gamma), len(first), *fit.design.event_shape(direct))
+        shares = np.bincount(context) / len(context)
+        drawn = law.draw(np.random.default_rng(fit.seed), (20_000 // shape[0], *shape))
+        each = _differenced(
+            lambda x: parameter.pick(law.cdf(np.full(shape, x))) @ shares,
+            extent(parameter.pick(drawn), within),
+        )
+    else:
+        draws = parameter.pick(_new_individuals(fit, population, gamma, site))
+        each = density(draws, within, smooth=0.5 if len(own) == len(first) == 1 else 1)
+    heights = each.height if each.discrete else _blended(each.height)
+    low, high = np.quantile(heights, interval_levels(prob), axis=0)
+    return Curve(each.x, heights.mean(axis=0), each.discrete, (low, high) if gamma else None)
+
+
+def _new_individuals(fit: Fit, population: PopulationOf, gamma: Values, site: Site) -> np.ndarray:
+    """(draws of γ, places, *event). Every γ gets the same noise, so a band shows γ alone."""
+    order = np.random.default_rng(fit.seed).permutation
+    levels = {e.name: (order(len(site)) + 0.5) / len(site) for e in population.sources}
+    rows = []
+    for draw in evenly(parallel.draw_count(gamma), _SIMULATED_GAMMA_DRAWS):
+        one, rng = parallel.some(gamma, slice(draw, draw + 1)), np.random.default_rng(fit.seed)
+        local: Values = {}
+        for entry in population.sources:
+            law = Scope(fit.model, site, one, local).law(entry)
+            if isinstance(law, LocationScale) and not entry.ndim:
+                local[entry.name] = law.ppf(levels[entry.name])
+            else:
+                local[entry.name] = law.draw(rng, (1, len(site), *fit.design.event_shape(entry)))
+        x = np.asarray(Scope(fit.model, site, one, local)(population.node).value)
+        rows.append(np.broadcast_to(x, (1, len(site), *x.shape[x.ndim - population.ndim :])))
+    return np.concatenate(rows)

@@ -1,0 +1,245 @@
+"""ArviZ's plots of the draws: the joint posterior of γ, the chains' ranks and traces, energy."""
+
+from typing import Any
+
+import arviz_plots as azp
+import numpy as np
+import xarray as xr
+from matplotlib import ticker
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from hierarchy.analysis.curves import evenly
+from hierarchy.analysis.expectation import check_fit
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
+from hierarchy.errors import ModelError, choices, listing
+from hierarchy.plot import style
+from hierarchy.plot.populations import Groups, chosen_groups
+from hierarchy.plot.style import COLOURS, MARKERS, plain
+from hierarchy.plot.words import column
+from hierarchy.results.diagnostics import convergence
+from hierarchy.results.fit import SAMPLERS, Fit
+from hierarchy.results.parameters import On
+from hierarchy.results.quantities import Quantity
+
+_MOST_JOINT = 4
+_MOST_POINTS = 2000
+_MOST_CHAIN_PANELS = 6
+_MOST_SCREENED = 100
+
+
+def figure_of(collection: Any) -> Figure:
+    return collection.viz["figure"].item()
+
+
+def unknowns(fit: Fit) -> list[str]:
+    """γ by name. A correlation stands in for the hidden entries that it is made of."""
+    entries = fit.model.entries.values()
+    return [
+        e.name
+        for e in entries
+        if not e.hidden
+        and e.level not in (INDIVIDUAL, OBSERVED)
+        and (e.random or any(name.startswith("_") for name in e.names))
+    ]
+
+
+def _quantities(fit: Fit, on: On, default: list[str]) -> list[Quantity]:
+    names = default if on is None else on if isinstance(on, list | tuple) else [on]
+    quantities = [Quantity(fit.model, fit.design, name) for name in names]  # type: ignore[arg-type]
+    for quantity in quantities:
+        if quantity.needs_individuals and not all(e.name in fit.values for e in fit.model.theta):
+            raise ModelError(f'The fit holds no draws of "{quantity}". Use hy.plot.individual.')
+    return quantities
+
+
+def joint_unknowns(fit: Fit) -> list[str]:
+    return [name for name in unknowns(fit) if fit.model.entries[name].level in (SHARED, GROUP)]
+
+
+@style.styled
+def joint(fit: Fit, *, on: On = None, groups: Groups = None) -> Figure:
+    """The joint posterior of γ, pair by pair, with a colour for each group.
+
+    Args:
+        on: up to four names or expressions, such as `["mean(theta)", "sd(theta)"]`.
+        groups: a list of the groups to show.
+    """
+    check_fit(fit)
+    shown, note = chosen_groups(fit, groups, len(COLOURS))
+    variables = _by_group(fit, _quantities(fit, on, joint_unknowns(fit)), shown)
+    if not variables:
+        raise ModelError("There is no posterior of γ to draw: it is known in this model.")
+    if len(variables) > _MOST_JOINT:
+        note += f"Not shown: {listing(list(variables)[_MOST_JOINT:])}. Choose with on=."
+    names = list(variables)[:_MOST_JOINT]
+    logged = [_spans_decades(variables[name]) for name in names]
+    count, draws = max(len(variables[name]) for name in names), variables[names[0]].shape[1]
+    kept = evenly(draws, _MOST_POINTS // count)
+    data = xr.Dataset(coords={GROUP: range(count)})
+    for place, name in enumerate(names):
+        x = np.broadcast_to(variables[name][:, kept], (count, len(kept)))
+        data[f"v{place}"] = (GROUP, "draw"), np.log10(x) if logged[place] else x
+    colours = [style.colour(group) for group in shown[:count]]
+    side = min(2.4 + 1.3 * len(names), style.WIDTH)
+    matrix = azp.plot_pair(
+        data,
+        group=None,
+        sample_dims=["draw"],
+        facet_dims=["__variable__"],
+        backend="matplotlib",
+        marginal_kind="kde",
+        aes={"color": [GROUP], "marker": [GROUP], "linestyle": [GROUP]},
+        aes_by_visuals={"scatter": ["color", "marker"], "dist": ["color", "linestyle"]},
+        color=colours,
+        marker=list(MARKERS[:count]),
+        linestyle=list(style.DASHES * 2)[:count],
+        visuals={"scatter": {"size": 7, "alpha": 0.35, "rasterized": True}},
+        figure_kwargs=style.options(side * 0.85, side),
+    )
+    figure, grid = figure_of(matrix), matrix.viz["plot"].values
+    for place, name in enumerate(names):
+        label = plain(f"{name}{' (log scale)' * logged[place]}", 24, 2)
+        grid[-1, place].set_xlabel(label)
+        grid[place, 0].set_ylabel(label if place else "")
+        grid[place, place].set_yticks([])
+        grid[place, place].spines["left"].set_visible(False)
+        grid[-1, place].locator_params(axis="x", nbins=4)
+        if logged[place]:
+            for axis in (grid[-1, place].xaxis, *(axes.yaxis for axes in grid[place, :place])):
+                _powers_of_ten(axis)
+        for axes in grid[place, 1:place]:
+            axes.tick_params(labelleft=False)
+    if count > 1:
+        keys = {
+            f"{plain(fit.design.groups.labels[group], 26)}{chr(0x200B) * place}": Line2D(
+                [], [], color=colours[place], marker=MARKERS[place], ls=style.DASHES[place % 4]
+            )
+            for place, group in enumerate(shown)
+        }
+        grid[0, -1].legend(
+            keys.values(), keys, title=plain(column(fit.design, GROUP), 26), loc="upper right"
+        ).set_in_layout(False)
+    style.headline(figure, fit.diagnostics.problems, note)
+    return figure
+
+
+def _by_group(fit: Fit, quantities: list[Quantity], groups: list[int]) -> dict[str, np.ndarray]:
+    """Each element that varies, with the axes (groups or 1, draws)."""
+    variables = {}
+    for quantity in quantities:
+        if quantity.level not in (SHARED, GROUP):
+            raise ModelError(
+                f'"{quantity}" has a value for each {quantity.level}. Pick one by its label, as in '
+                f'"{quantity}[{str(fit.design.levels[quantity.level].labels[0])!r}]".'
+            )
+        values = quantity.evaluate(fit.values)
+        values = values[:, groups] if quantity.level == GROUP else values
+        axes = [fit.design.coords.get(str(a.name), range(a.length or 0)) for a in quantity.axes]
+        for element in np.ndindex(values.shape[2:]):
+            labels = ", ".join(str(axis[at]) for axis, at in zip(axes, element, strict=True))
+            x = values[(..., *element)].T
+            if np.ptp(x, axis=1).all():
+                variables[f"{quantity}[{labels}]" if element else str(quantity)] = x
+    return variables
+
+
+def _spans_decades(draws: np.ndarray) -> bool:
+    """Whether a long right tail would press most of the draws against the axis."""
+    median, high = np.quantile(draws, [0.5, 0.999], axis=1)
+    return bool(draws.min() > 0 and high.max() > 12 * median.min())
+
+
+def _powers_of_ten(axis: Axis) -> None:
+    """Labels an axis of logarithms with the numbers themselves."""
+    low, high = axis.get_view_interval()
+    ticks = np.log10(ticker.LogLocator(numticks=5).tick_values(10**low, 10**high))
+    axis.set_major_locator(ticker.FixedLocator(list(ticks)))
+    axis.set_major_formatter(lambda x, _: f"{10**x:,.6g}")
+
+
+def has_chains(fit: Fit) -> bool:
+    return fit.method in SAMPLERS
+
+
+@style.styled
+def chains(fit: Fit, *, kind: str = "rank", on: On = None) -> Figure:
+    """ArviZ's rank plot or trace of the chains, for the six unknowns of highest R-hat.
+
+    Args:
+        kind: "rank", where lines that stay near 0 mean that the chains agree; or "trace".
+        on: names or expressions to choose among, in place of γ.
+    """
+    check_fit(fit)
+    if kind not in ("rank", "trace"):
+        raise ModelError(f'There is no kind "{kind}". {choices(kind, ["rank", "trace"])}')
+    if not has_chains(fit):
+        raise ModelError(f'A fit by the method "{fit.method}" has no chains to plot.')
+    count = fit.settings["chains"]
+    if kind == "rank" and count == 1:
+        raise ModelError('A rank plot compares chains, and this fit has one. Use kind="trace".')
+    default = unknowns(fit) or [entry.name for entry in fit.model.theta]
+    names, draws = _worst_mixed(fit, _quantities(fit, on, default))
+    data = xr.Dataset({f"v{i}": (("chain", "draw"), x) for i, x in enumerate(draws)})
+    data = data.assign_coords(chain=range(count), draw=range(draws.shape[2]))
+    across = 2 if len(names) in (2, 4) else 3
+    collection = (azp.plot_rank if kind == "rank" else azp.plot_trace)(
+        data,
+        group=None,
+        sample_dims=["chain", "draw"],
+        backend="matplotlib",
+        col_wrap=across,
+        color=[style.colour(chain) for chain in range(count)],
+        visuals={"title": False}
+        | {"ecdf_lines" if kind == "rank" else "trace": {"width": 0.9, "rasterized": True}},
+        figure_kwargs=style.options(0.6 + 1.6 * -(-len(names) // across)),
+    )
+    figure = figure_of(collection)
+    for axes, name in zip(figure.axes, names, strict=False):
+        axes.set_title(plain(name, 90 // across))
+    style.headline(figure, fit.diagnostics.problems)
+    return figure
+
+
+def _worst_mixed(fit: Fit, quantities: list[Quantity]) -> tuple[list[str], np.ndarray]:
+    """Names, and draws with the axes (variables, chains, draws)."""
+    names, columns = [], []
+    for quantity in quantities:
+        values = quantity.evaluate(fit.values)
+        values, labels = values.reshape(len(values), -1), list(quantity.row_names())
+        for place in evenly(len(labels), _MOST_SCREENED):
+            if np.isfinite(values[:, place]).all():
+                names.append(labels[place])
+                columns.append(values[:, place])
+    if not columns:
+        raise ModelError("There are no finite draws to plot. Choose other quantities with on=.")
+    draws = np.reshape(columns, (len(columns), fit.settings["chains"], -1))
+    if len(names) <= _MOST_CHAIN_PANELS:
+        return names, draws
+    worst = np.sort(np.argsort(-convergence(draws)["r_hat"])[:_MOST_CHAIN_PANELS])
+    return [names[place] for place in worst], draws[worst]
+
+
+def has_energy(fit: Fit) -> bool:
+    return "sample_stats" in fit.idata.children and "energy" in fit.idata["sample_stats"]
+
+
+@style.styled
+def energy(fit: Fit) -> Figure:
+    """ArviZ's energy plot of a NUTS fit. The two distributions should be about as wide."""
+    check_fit(fit)
+    if not has_energy(fit):
+        raise ModelError(f'Only NUTS has an energy, and this fit is by "{fit.method}".')
+    collection = azp.plot_energy(
+        fit.idata,
+        kind="kde",
+        sample_dims=["chain", "draw"],
+        backend="matplotlib",
+        color=list(COLOURS[:2]),
+        figure_kwargs=style.options(2.4),
+    )
+    figure = figure_of(collection)
+    figure.axes[0].locator_params(axis="y", integer=True)
+    style.headline(figure, fit.diagnostics.problems)
+    return figure

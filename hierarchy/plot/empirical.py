@@ -1,0 +1,88 @@
+"""The criterion that an empirical fit maximised."""
+
+from collections.abc import Callable
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hierarchy.analysis.expectation import check_fit
+from hierarchy.analysis.fitted import candidate_scores, criterion_profile
+from hierarchy.description.entries import GROUP
+from hierarchy.errors import ModelError, listing
+from hierarchy.plot import style
+from hierarchy.plot.people import MOST_GROUPS
+from hierarchy.plot.style import BLUE, INK, PALE, RED, plain
+from hierarchy.results.fit import Fit
+from hierarchy.results.parameters import On
+
+_MOST_PANELS = 12
+_MOST_CANDIDATES = 25
+_NAMES = {
+    "likelihood": "log marginal likelihood",
+    "mode": "log of hyperprior × marginal likelihood",
+    "moments": "match of the moments",
+}
+
+
+@style.styled
+def criterion(
+    fit: Fit, *, on: On = None, criterion: str | Callable[..., float] | None = None
+) -> Figure:
+    """The criterion along each element of γ, with the rest at its best; or each candidate's score.
+
+    Args:
+        on: rows of the summary, such as `["alpha[A]", "beta[A]"]`.
+        criterion: left out, the fit's own. A fit does not keep a function, so pass that again.
+    """
+    check_fit(fit)
+    if fit.method != "empirical":
+        raise ModelError(f'Only method="empirical" has a criterion; this fit is by "{fit.method}".')
+    name = _NAMES.get(str(criterion or fit.settings["criterion"]), "criterion")
+    if fit.settings["candidates"]:
+        figure, note = _candidates(candidate_scores(fit), name)
+    else:
+        chosen = on if isinstance(on, list | tuple) and on else [on]
+        table = pd.concat(criterion_profile(fit, each, criterion=criterion) for each in chosen)  # type: ignore[arg-type]
+        figure, note = _profiles(table, fit.summary()["mean"], name)
+    style.headline(figure, fit.diagnostics.problems, note)
+    return figure
+
+
+def _profiles(table: pd.DataFrame, estimates: pd.Series, name: str) -> tuple[Figure, str]:
+    profiles = dict(list(table.groupby("parameter", sort=False)))
+    shown, rest = list(profiles)[:_MOST_PANELS], list(profiles)[_MOST_PANELS:]
+    figure, panels = style.wrapped_panels(len(shown), 3, 2)
+    entries = {}
+    for axes, parameter in zip(panels, shown, strict=True):
+        x, score = profiles[parameter]["value"], profiles[parameter]["score"]
+        entries[f"{name}, less its peak"] = axes.plot(x, score - score.max(), color=BLUE)[0]
+        axes.locator_params(nbins=4)
+        if x.min() > 0 and x.max() > 20 * x.min():
+            axes.set_xscale("log")
+            style.plain_logs(axes.xaxis)
+        estimate = estimates[parameter]
+        if x.min() <= estimate <= x.max():
+            entries["estimate"] = axes.axvline(estimate, color=INK, linestyle=":")
+        axes.set_title(f"estimate: {estimate:.4g}".replace("inf", "∞"))
+        axes.set_xlabel(plain(parameter, 30, 2))
+    style.legend(figure, entries)
+    return figure, f"Not shown: {listing(rest)}. Choose with on=." if rest else ""
+
+
+def _candidates(table: pd.DataFrame, name: str) -> tuple[Figure, str]:
+    parts = list(table.groupby(GROUP, sort=False)) if GROUP in table else [("", table)]
+    entries = table.columns.difference([GROUP, "candidate", "score", "chosen"], sort=False)
+    count = min(len(parts[0][1]), _MOST_CANDIDATES)
+    figure, panels = style.wrapped_panels(min(len(parts), MOST_GROUPS), 2, 0.8 + 0.19 * count)
+    for axes, (group, part) in zip(panels, parts, strict=False):
+        best = part.nlargest(count, "score")
+        labels = [", ".join(f"{e} = {row[e]}" for e in entries) for row in best.to_dict("records")]
+        axes.plot(best["score"], range(count), "o", color=BLUE, markersize=4)
+        (key,) = axes.plot(best["score"].iloc[0], 0, "*", color=RED, markersize=11)
+        axes.set_yticks(range(count), [plain(label, 30) for label in labels])
+        axes.set(ylim=(count - 0.4, -0.6), xlabel=name, title=plain(group, 26))
+        axes.locator_params(axis="x", nbins=3)
+        axes.grid(axis="y", color=PALE, linewidth=0.5)
+    style.legend(figure, {"chosen": key})
+    note = f"The best {count} of {len(part):,} candidates. " * (len(part) > count)
+    return figure, note + f"The first {len(panels)} groups." * (len(parts) > len(panels))

@@ -1,0 +1,223 @@
+"""The model's plate diagram, laid out here so that it needs no Graphviz."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+from matplotlib.transforms import Bbox
+
+from hierarchy.data.design import Design
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
+from hierarchy.description.model import Model
+from hierarchy.errors import ModelError
+from hierarchy.plot import style
+from hierarchy.plot.style import GREY, INK, PALE, plain
+from hierarchy.plot.words import column
+from hierarchy.results.fit import Fit
+
+# All lengths are in inches, and y runs downward.
+_NODE_HEIGHT, _ROW, _GAP, _PAD, _CAPTION, _CHARACTER = 0.42, 0.78, 0.24, 0.14, 0.22, 0.078
+_MOST_ACROSS = 6
+_BENDS = (0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)
+
+
+@dataclass(eq=False)
+class _Node:
+    title: str
+    detail: str
+    level: str
+    random: bool
+    known: bool
+    parents: list["_Node"] = field(default_factory=list)
+    x: float = 0
+    y: float = 0
+
+    @property
+    def width(self) -> float:
+        longest = max(style.columns_of(self.title), 0.78 * style.columns_of(self.detail))
+        return max(_CHARACTER * longest + 0.24, _NODE_HEIGHT)
+
+    @property
+    def box(self) -> Bbox:
+        return Bbox.from_bounds(
+            self.x - self.width / 2, self.y - _NODE_HEIGHT / 2, self.width, _NODE_HEIGHT
+        )
+
+
+@style.styled
+def model(source: Model | Fit) -> Figure:
+    """The plate diagram of a model; of a fit, with the table's names, sizes and nesting.
+
+    Round nodes have a distribution and square ones are computed or fixed. Shaded ones are known.
+    """
+    if not isinstance(source, Model | Fit):
+        raise ModelError(f"Expected a hy.Model or a fit, not a {type(source).__name__}.")
+    described, design = (source.model, source.design) if isinstance(source, Fit) else (source, None)
+    nodes = _nodes(described, design)
+    plates = _laid_out(nodes, described, design)
+    whole = Bbox.union([*(node.box for node in nodes), *plates.values()]).padded(0.25)
+    figure, axes = plt.subplots(**style.options(whole.height, whole.width) | {"layout": "none"})
+    axes.set(position=(0, 0, 1, 1), xlim=(whole.x0, whole.x1), ylim=(whole.y1, whole.y0))
+    axes.set_axis_off()
+    crossed = _crossed(described, design)
+    for level, box in plates.items():
+        axes.add_patch(_rounded(box, 0.08, fill=False, edgecolor=GREY, linewidth=0.9))
+        left = level in crossed[1:2]
+        corner = box.x0 + 0.08 if left else box.x1 - 0.08, box.y1 - 0.06
+        caption = _caption(level, design)
+        axes.text(*corner, caption, ha="left" if left else "right", size=8, color="#555555")
+    patches = {node: _draw_node(axes, node) for node in nodes}
+    for child in nodes:
+        for parent in child.parents:
+            arrow = FancyArrowPatch(
+                (parent.x, parent.y),
+                (child.x, child.y),
+                patchA=patches[parent],
+                patchB=patches[child],
+                connectionstyle=f"arc3,rad={_bend(parent, child, nodes)}",
+                arrowstyle="-|>",
+                mutation_scale=9,
+                shrinkA=0,
+                color=INK,
+                linewidth=0.8,
+            )
+            axes.add_patch(arrow)
+    return figure
+
+
+def _nodes(model: Model, design: Design | None) -> list[_Node]:
+    def shown(names: list[str]) -> Iterator[str]:
+        for name in names:
+            entry = model.entries.get(name)
+            yield from shown(entry.names) if entry and entry.hidden else [name]
+
+    def title(name: str) -> str:
+        return plain(column(design, name) if design else name, 22)
+
+    nodes: dict[str, _Node] = {}
+    for entry in (entry for entry in model.entries.values() if not entry.hidden):
+        names = list(dict.fromkeys(shown(entry.names)))
+        # Entries come coarsest first, so a column sits with the coarsest one that uses it.
+        for name in (name for name in names if name not in nodes and name not in model.entries):
+            nodes[name] = _Node(title(name), "", entry.level, random=False, known=True)
+        observed = entry.random and entry.level == OBSERVED
+        fixed = not entry.random and not names
+        detail = entry.distribution.name if entry.random else f"= {entry.definition}" * fixed
+        nodes[entry.name] = _Node(
+            title(entry.name) if observed else plain(entry.name, 22),
+            plain(detail, 20),
+            entry.level,
+            entry.random,
+            observed or fixed,
+            [nodes[name] for name in names if name in nodes],
+        )
+    return list(nodes.values())
+
+
+def _crossed(model: Model, design: Design | None) -> list[str]:
+    """The `per` levels that do not fit into one chain from the groups down to the individuals."""
+    chain, crossed = [GROUP], []
+    for level in model.per:
+        nested = design and design.nests(level, chain[-1]) and design.nests(INDIVIDUAL, level)
+        (chain if nested else crossed).append(level)
+    return crossed
+
+
+def _caption(level: str, design: Design | None) -> str:
+    if design is None:
+        return plain(f"each {'row' if level == OBSERVED else level}", 30)
+    if level == OBSERVED:
+        return f"rows ({len(design) if design.weights is None else int(design.weights.sum()):,})"
+    return f"{plain(column(design, level), 26)} ({design.size(level):,})"
+
+
+def _rows(nodes: list[_Node]) -> list[list[_Node]]:
+    """One level's nodes, each below its parents, and a source just above its first child."""
+    depth: dict[_Node, int] = {}
+    for node in nodes:
+        depth[node] = 1 + max((depth.get(parent, -1) for parent in node.parents), default=-1)
+    for node in (node for node in nodes if not node.parents):
+        depth[node] = min((depth[n] - 1 for n in nodes if node in n.parents), default=0)
+    layers = [[n for n in nodes if depth[n] == d] for d in sorted(set(depth.values()))]
+    return [row[i : i + _MOST_ACROSS] for row in layers for i in range(0, len(row), _MOST_ACROSS)]
+
+
+def _place(nodes: list[_Node], top: float) -> float:
+    """Centres the nodes about x = 0, from `top` down. Returns where the next row would be."""
+    for row in _rows(nodes):
+        row.sort(key=lambda n: np.mean([parent.x for parent in n.parents]) if n.parents else 1e3)
+        left = -(sum(node.width + _GAP for node in row) - _GAP) / 2
+        for node in row:
+            node.x, node.y, left = left + node.width / 2, top, left + node.width + _GAP
+        top += _ROW
+    return top
+
+
+def _around(boxes: list[Bbox], caption: str) -> Bbox:
+    inner = Bbox.union(boxes)
+    spare = max(_PAD, (0.8 * _CHARACTER * style.columns_of(caption) + 0.2 - inner.width) / 2)
+    return Bbox([[inner.x0 - spare, inner.y0 - _PAD], [inner.x1 + spare, inner.y1 + _CAPTION]])
+
+
+def _laid_out(nodes: list[_Node], model: Model, design: Design | None) -> dict[str, Bbox]:
+    """Places the nodes and returns the plates. Crossed levels reach in from the side."""
+    at = {level: [node for node in nodes if node.level == level] for level in model.declared}
+    crossed = _crossed(model, design)
+    stack = [level for level in model.declared if level not in crossed]
+    plated = [level for level in stack if level != SHARED]
+    if not (design.grouped if design else at[GROUP]):
+        plated.remove(GROUP)
+    top = 0.0
+    for level in stack:
+        top = _place(at[level], top + _PAD * (level in plated) + 0.1 * (level == OBSERVED))
+    plates: dict[str, Bbox] = {}
+    rows = Bbox.union([node.box for node in at[OBSERVED]]).padded(0.06)
+    inner = [rows.padded(0.05 * len(crossed))]
+    for level in reversed(plated):
+        plates[level] = _around([*inner, *(n.box for n in at[level])], _caption(level, design))
+        inner = [plates[level]]
+    edges = {1: inner[0].x1, -1: inner[0].x0}
+    for turn, level in enumerate(level for level in crossed if at[level]):
+        side = 1 if turn != 1 else -1
+        _place(at[level], rows.y1 - 0.06 - _NODE_HEIGHT / 2)
+        own = _around([node.box for node in at[level]], _caption(level, design))
+        shift = edges[side] + side * 0.1 - (own.x0 if side > 0 else own.x1)
+        for node in at[level]:
+            node.x += shift
+        own = own.translated(shift, 0)
+        plates[level] = Bbox.union([own, rows.padded(0.05 * turn)]) if turn < 2 else own
+        edges[side] = own.x1 if side > 0 else own.x0
+    return plates
+
+
+def _bend(parent: _Node, child: _Node, nodes: list[_Node]) -> float:
+    """The least curvature that takes an arrow past the other nodes."""
+    start, end = np.array([parent.x, parent.y]), np.array([child.x, child.y])
+    t = np.linspace(0, 1, 40)[:, None]
+    others = [node.box.padded(0.05) for node in nodes if node not in (parent, child)]
+
+    def hits(bend: float) -> int:
+        control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
+        path = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+        return sum(box.count_contains(path) for box in others)
+
+    return min(_BENDS, key=hits)
+
+
+def _rounded(box: Bbox, radius: float, **look: object) -> FancyBboxPatch:
+    shape = f"round,pad=0,rounding_size={radius}"
+    return FancyBboxPatch((box.x0, box.y0), box.width, box.height, shape, **look)  # type: ignore[arg-type]
+
+
+def _draw_node(axes: Axes, node: _Node) -> FancyBboxPatch:
+    radius = _NODE_HEIGHT / 2 if node.random else 0.01
+    face = PALE if node.known else "white"
+    patch = _rounded(node.box, radius, facecolor=face, edgecolor=INK, linewidth=1, zorder=2)
+    axes.add_patch(patch)
+    axes.text(node.x, node.y - 0.07 * bool(node.detail), node.title, ha="center", va="center")
+    axes.text(node.x, node.y + 0.1, node.detail, ha="center", va="center", size=7, color="#444444")
+    return patch

@@ -1,0 +1,82 @@
+"""`hy.report`: one self-contained page about a fit. Matplotlib is loaded only when one is made."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from hierarchy.analysis.finding import Finding
+from hierarchy.errors import InferenceWarning, ModelError
+from hierarchy.results.fit import Fit
+from hierarchy.results.summary import interval_levels
+
+
+def report(
+    fit: Fit,
+    path: str | os.PathLike = "report.html",
+    *,
+    tests: Finding | Iterable[Finding] = (),
+    checks: bool | Finding = True,
+    title: str | None = None,
+    prob: float = 0.95,
+) -> Path:
+    """Writes one HTML file, with the conclusions first, and returns its path.
+
+    The file has no scripts and fetches nothing. An earlier file at `path` is replaced.
+
+    Args:
+        tests: results of `hy.epsilon_test`, `hy.hypotheses`, `hy.sensitivity`, `hy.compare` and
+            the like, in the order in which to show them.
+        checks: True runs `hy.check(fit)`. Pass its result instead, or False to leave it out.
+        title: left out, it is made of the table's column names.
+        prob: the probability of the estimates' intervals.
+    """
+    from hierarchy.analysis.checks import Checks
+    from hierarchy.report.contents import Contents
+    from hierarchy.report.sections import page
+
+    if not isinstance(fit, Fit):
+        raise ModelError(
+            f"hy.report takes a fit and then a path, not a {type(fit).__name__} first."
+        )
+    target = _target(path)
+    findings = (
+        list(tests) if isinstance(tests, Iterable) and not isinstance(tests, str) else [tests]
+    )
+    for finding in findings:
+        if not isinstance(finding, Finding):
+            raise ModelError(
+                "tests is a list of results of hy.epsilon_test, hy.hypotheses, hy.sensitivity and "
+                f"the like, and cannot hold a {type(finding).__name__}."
+            )
+    if not isinstance(checks, bool | Checks):
+        raise ModelError(
+            f"checks is True, False or the result of hy.check, not a {type(checks).__name__}."
+        )
+    interval_levels(prob)
+    given = next((finding for finding in findings if isinstance(finding, Checks)), checks)
+    others = tuple(f for f in findings if isinstance(f, Finding) and f is not given)
+    # The page states every doubt, and the fit's own is raised once, below.
+    with warnings.catch_warnings(action="ignore", category=InferenceWarning):
+        text = page(Contents(fit, others, given, prob), title)
+    target.write_text(text, encoding="utf-8", errors="replace")
+    fit.diagnostics.warn()
+    return target
+
+
+def _target(path: str | os.PathLike) -> Path:
+    """Checked first, so that a slip costs no waiting and overwrites no data."""
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(
+            f'The path is a name such as "report.html", not a {type(path).__name__}. '
+            "Pass tests by name: tests=[...]."
+        )
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise ModelError(
+            f'The report is a web page, so its name ends in .html, unlike "{path}". '
+            "For a PDF, print the page from a browser."
+        )
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f'There is no folder "{target.parent}" to write the report in.')
+    return target

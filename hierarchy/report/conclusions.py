@@ -1,0 +1,146 @@
+"""The first section: what was found, in words and the data's units, beside any doubt."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.analysis.curves import has_population
+from hierarchy.analysis.epsilon import EpsilonTest
+from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
+from hierarchy.description.nodes import Name, Population
+from hierarchy.plot.words import column, described, percent
+from hierarchy.report.contents import Contents
+from hierarchy.report.markup import Html, joined, number, paragraphs, tag
+from hierarchy.results.parameters import Parameter
+
+_MOST_PARAMETERS = 4
+_MOST_LISTED = 6
+_MOST_LINES = 12
+_HEADINGS = {
+    "EpsilonPairs": "Every pair of groups",
+    "Sensitivity": "Sensitivity to the prior",
+    "Comparison": "Comparison of models",
+    "Plan": "Planning a study",
+}
+
+
+def conclusions(contents: Contents) -> Iterator[Html]:
+    fit = contents.fit
+    if not fit.diagnostics.ok:
+        yield _box("doubt", "Do not trust this fit.", *fit.diagnostics.problems)
+    for test in contents.tests:
+        yield tag("h3", heading(test))
+        lines = test.reading.splitlines()
+        yield paragraphs("\n".join(lines[:_MOST_LINES]))
+        if len(lines) > _MOST_LINES:
+            yield tag("p", "The rest is under Tests.", class_="aside")
+        if doubts := [doubt for doubt in test.doubts if doubt not in doubts_of(fit)]:
+            yield _box("doubt", "Do not trust this result.", *doubts)
+    for parameter in contents.parameters[:_MOST_PARAMETERS]:
+        yield tag("h3", described(fit, parameter))
+        yield from _population(contents, parameter)
+        yield tag("p", _individuals(contents, parameter))
+    yield from _effects(contents)
+    yield from _trust(contents)
+
+
+def heading(test: Finding) -> str:
+    if not isinstance(test, EpsilonTest):
+        return _HEADINGS.get(type(test).__name__, type(test).__name__)
+    if test.favours:
+        size = "within" if test.favours == "H0" else "larger than"
+        evidence = f"{test.strength.capitalize()} evidence"
+        # Evidence is a change of belief, and may leave the question open.
+        mass = test.probability if test.favours == "H0" else 1 - test.probability
+        rest = f", though its probability is {mass:.2g}" * (mass < 0.9 and not test.bound)
+        return f"{evidence} that the difference is {size} {test.epsilon:g}{rest}"
+    question = f"the difference is larger than {test.epsilon:g}"
+    return (
+        f"Whether {question}" if test.bf01 is None else f"The data do not settle whether {question}"
+    )
+
+
+def _box(kind: str, lead: str, *sentences: str) -> Html:
+    return tag("div", tag("p", tag("strong", lead)), *map(paragraphs, sentences), class_=kind)
+
+
+def _interval(row: pd.Series, centre: str, prob: float) -> str:
+    middle, lower, upper = (
+        number(row[key], row["upper"] - row["lower"]) for key in (centre, "lower", "upper")
+    )
+    return f"{middle} ({percent(prob)} interval {lower} to {upper})"
+
+
+def _population(contents: Contents, parameter: Parameter) -> Iterator[Html]:
+    fit, design = contents.fit, contents.fit.design
+    if not fit.model.gamma or not has_population(fit, parameter):
+        return
+    shape = design.event_shape(parameter.entry)
+    element = int(np.ravel_multi_index(parameter.element, shape)) if shape else 0
+    means, medians, spreads = (
+        contents.rows(Population(name, Name(parameter.entry.name))).iloc[element :: prod(shape)]
+        for name in ("mean", "median", "sd")
+    )
+    exists = np.isfinite(means[["median", "lower", "upper"]]).all(axis=None)
+    centres, word = (means, "average") if exists else (medians, "median")
+    groups = list(range(len(centres)))
+    if len(groups) > _MOST_LISTED:
+        yield tag("p", f"Of the {len(groups):,} groups, the lowest and the highest are:")
+        groups = list(np.argsort(centres["median"].to_numpy())[[0, -1]])
+    for group in groups:
+        centre, spread, clauses = centres.iloc[group], spreads.iloc[group], []
+        # A random effect's mean is 0 by construction, which is no finding.
+        if centre["upper"] - centre["lower"] > 1e-9 * abs(centre["upper"]):
+            clauses.append(f"the population {word} is {_interval(centre, 'median', contents.prob)}")
+        if np.isfinite(spread["median"]) and spread["upper"] > spread["lower"]:
+            sd = _interval(spread, "median", contents.prob)
+            clauses.append(f"individuals vary with a standard deviation of {sd}")
+        if text := ", and ".join(clauses):
+            name = f"{column(design, GROUP)} {design.groups.labels[group]}: "
+            lead = [tag("strong", name), text] if design.grouped else [text[0].upper() + text[1:]]
+            yield tag("p", *lead, ".")
+
+
+def _individuals(contents: Contents, parameter: Parameter) -> Html:
+    table, design = contents.estimates.of(parameter), contents.fit.design
+    if len(table) == 1:
+        return joined(f"The estimate is {_interval(table.iloc[0], 'mean', contents.prob)}.")
+    low, high = (table.iloc[at] for at in np.argsort(table["mean"].to_numpy())[[0, -1]])
+    ends = [number(row["mean"], row["upper"] - row["lower"]) for row in (low, high)]
+    span = f"are all {ends[0]}" if ends[0] == ends[1] else f"run from {ends[0]} to {ends[1]}"
+    who = column(design, INDIVIDUAL)
+    return joined(f"The {len(table):,} estimates, one for each {who}, {span}.")
+
+
+def _effects(contents: Contents) -> Iterator[Html]:
+    """What acts on the outcomes directly, such as a common slope, and is in no population."""
+    model = contents.fit.model
+    direct = model.unknowns(node for outcome in model.outcomes for node in outcome.nodes)
+    entries = [e for e in model.gamma if e.name in direct and e.level in (SHARED, GROUP)]
+    if entries := [entry for entry in entries if not entry.hidden]:
+        rows = pd.concat([contents.rows(Name(entry.name)) for entry in entries])
+        yield tag("h3", "Other estimates" if contents.parameters else "Estimates")
+        for name, row in rows.head(_MOST_LISTED).iterrows():
+            yield tag("p", f"{name} is {_interval(row, 'median', contents.prob)}.")
+        if len(rows) > _MOST_LISTED:
+            yield tag("p", "The rest are under Groups.", class_="aside")
+
+
+def _trust(contents: Contents) -> Iterator[Html]:
+    diagnostics, checks = contents.fit.diagnostics, contents.checks
+    yield tag("h3", "How far to trust this")
+    if checks and checks.failed:
+        details = checks.table["detail"]
+        found = (f"{name.capitalize()}: {details[name]}" for name in checks.failed)
+        yield _box("caution", "The data contradict some of the model's assumptions.", *found)
+    elif checks and checks.statistics:
+        yield tag("p", f"All {len(checks.statistics)} checks of the model's assumptions passed.")
+    else:
+        yield tag("p", "The model's assumptions were not checked.")
+    passed = diagnostics.passed.replace("The checks pass", "The sampler's checks pass")
+    yield tag("p", passed if diagnostics.ok else "The computation failed its checks: see above.")
+    if diagnostics.notes:
+        yield tag("div", *map(paragraphs, diagnostics.notes), class_="caution")

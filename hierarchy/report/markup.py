@@ -1,0 +1,137 @@
+"""HTML from text, tables and figures. Text is escaped unless it is already `Html`."""
+
+import base64
+import io
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hierarchy.errors import ModelError
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_LONGEST_CELL = 300
+_ESTIMATES = ("mean", "median", "estimate", "difference", "sd", "lower", "upper", "unpooled")
+# Type stays text, which the browser sets in its own fonts: any script works, and the file is small.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "hierarchy"}
+
+
+class Html(str):
+    """Markup that is safe as it stands."""
+
+
+def joined(*parts: object) -> Html:
+    return Html("".join(p if isinstance(p, Html) else escape(str(p)) for p in parts))
+
+
+def tag(name: str, *parts: object, **attributes: str) -> Html:
+    """`class_` stands for `class`."""
+    listed = "".join(f' {key.rstrip("_")}="{escape(x)}"' for key, x in attributes.items() if x)
+    return Html(f"<{name}{listed}>{joined(*parts)}</{name}>")
+
+
+def paragraphs(text: str) -> Html:
+    return joined(*(tag("p", line) for line in text.splitlines() if line))
+
+
+def document(title: str, *body: Html) -> Html:
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    head = Html(
+        '<meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        # Without an icon of its own, a browser asks the server for one.
+        '<link rel="icon" href="data:,">'
+    )
+    head = tag("head", head, tag("title", title), tag("style", Html(style)))
+    return joined(Html("<!DOCTYPE html>\n"), tag("html", head, tag("body", *body), lang="en"))
+
+
+def number(x: float, width: float = math.nan) -> str:
+    """To the digits that an interval of this width supports; without one, to three."""
+    if not math.isfinite(x):
+        return "" if math.isnan(x) else "∞" if x > 0 else "−∞"
+    size = math.floor(math.log10(abs(x))) if x else 0
+    last = math.floor(math.log10(width / 4)) - 1 if 0 < width < math.inf else size - 2
+    # A wide interval must not round an estimate near a bound away to nothing.
+    last = max(min(last, size) if size > last - 3 else last, size - 14)
+    if x and (size < -5 or size > 11) and size >= last:
+        text = f"{x:.{size - last}e}"
+    else:
+        text = f"{round(x, max(-last, 0)) + 0.0:,.{min(max(-last, 0), 16)}f}"
+    return text.replace("-", "−")
+
+
+def _cell(value: Any, column: str, width: float) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, numbers.Integral):
+        return f"{value:,}"
+    if column.startswith("ess_") and math.isfinite(value):
+        return f"{value:,.0f}"
+    if column == "r_hat":
+        return number(value, 0.1)
+    if column == "ε":
+        return f"{value:g}"
+    return number(value, width if column in _ESTIMATES else math.nan)
+
+
+def _label(value: Any) -> str:
+    text = "" if value is None else str(value)
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
+def table(frame: pd.DataFrame, most: int = 60, labels: Sequence[str] = (), whole: str = "") -> Html:
+    """Its first rows. A meaningful index comes first; the columns in `labels` are not numbers."""
+    shown = frame.head(most)
+    if not isinstance(frame.index, pd.RangeIndex):
+        names = [name or " " * (i + 1) for i, name in enumerate(frame.index.names)]
+        shown, labels = shown.reset_index(names=names, allow_duplicates=True), [*labels, *names]
+    numeric = [
+        name not in labels and pd.api.types.is_numeric_dtype(dtype)
+        for name, dtype in shown.dtypes.items()
+    ]
+    spans = {"lower", "upper"} <= set(shown.columns)
+    widths = shown["upper"] - shown["lower"] if spans else [math.nan] * len(shown)
+    columns = list(zip(map(str, shown.columns), numeric, strict=True))
+    head = tag("tr", *(tag("th", _label(name), class_="n" * n) for name, n in columns))
+    rows = (
+        tag(
+            "tr",
+            *(
+                tag("td", _cell(x, name, width), class_="n") if n else tag("td", _label(x))
+                for x, (name, n) in zip(row, columns, strict=True)
+            ),
+        )
+        for row, width in zip(shown.itertuples(index=False), widths, strict=True)
+    )
+    markup = tag("div", tag("table", tag("thead", head), tag("tbody", *rows)), class_="table")
+    if len(frame) <= most:
+        return markup
+    rest = f"The first {most} of {len(frame):,} rows. {whole and f'{whole} has them all.'}"
+    return joined(markup, tag("p", rest, class_="aside"))
+
+
+def figure(draw: Callable[[], Figure], caption: str) -> Html:
+    """A figure as an SVG image, in which no script can run; or the reason why there is none."""
+    svg = io.BytesIO()
+    with plt.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        try:
+            drawn = draw()
+        except ModelError as error:
+            return tag("p", f"A figure is left out. {error}", class_="aside")
+        with plt.rc_context(_SVG | {"svg.image_inline": True, "savefig.bbox": None}):
+            drawn.savefig(svg, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
+        plt.close(drawn)
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    image = Html(f'<img alt="{escape(caption.split(". ")[0])}" src="{source}">')
+    return tag("figure", image, tag("figcaption", caption))

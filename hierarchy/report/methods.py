@@ -1,0 +1,148 @@
+"""A paragraph for a paper's methods section, and the versions that it rests on."""
+
+from hierarchy.analysis.epsilon import EpsilonTest
+from hierarchy.description.distributions import Distribution
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
+from hierarchy.errors import listing
+from hierarchy.estimation.criteria import NAMED
+from hierarchy.plot.words import column, percent
+from hierarchy.report.contents import Contents
+from hierarchy.results.fit import SAMPLERS, Fit
+from hierarchy.results.versions import library_versions
+
+_LEVELS = {
+    SHARED: "For the whole study",
+    GROUP: "For each group",
+    INDIVIDUAL: "For each individual",
+    OBSERVED: "For each observation",
+}
+
+
+def methods_paragraph(contents: Contents) -> str:
+    fit = contents.fit
+    sentences = [_data(fit), *_model(fit), _inference(fit), _convergence(fit)]
+    sentences.append(_reporting(contents))
+    tests = (test for test in contents.tests if isinstance(test, EpsilonTest))
+    sentences += dict.fromkeys(map(_test, tests))
+    if (checks := contents.checks) and checks.statistics:
+        failed = f"these failed: {', '.join(checks.failed)}" if checks.failed else "none failed"
+        sentences.append(
+            f"We ran {len(checks.statistics)} predictive checks of the model's assumptions, each "
+            f"at a false-alarm rate of {checks.alpha:g}; {failed}."
+        )
+    used = library_versions(fit)
+    sentences.append(
+        f"The analysis used the Python package hierarchy {used['hierarchy']}, with seed {fit.seed}."
+    )
+    return " ".join(filter(None, sentences))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _data(fit: Fit) -> str:
+    design = fit.design
+    outcomes = " and ".join(column(design, entry.name) for entry in fit.model.outcomes)
+    groups = f" in {_counted(len(design.groups), 'group')} ({listing(design.groups.labels, 8)})"
+    return (
+        f"We analysed {_counted(round(design.usable().sum()), 'observation')} of {outcomes} from "
+        f"{_counted(len(design.individuals), 'individual')}{groups * design.grouped} with a "
+        "Bayesian hierarchical model."
+    )
+
+
+def _model(fit: Fit) -> list[str]:
+    model, design, sentences = fit.model, fit.design, []
+    for level in reversed(list(model.declared)):
+        lines = []
+        for key, thing in model.declared[level].items():
+            name, thing = (
+                ", ".join(key) if isinstance(key, tuple) else key,
+                model.known.get(key, thing),
+            )
+            random = isinstance(thing, Distribution)
+            if random and level not in (INDIVIDUAL, OBSERVED) and _ignores_hyperprior(fit):
+                lines.append(f"{name} was estimated")
+            else:
+                lines.append(f"{name} {'~' if random else '='} {thing}")
+        where = _LEVELS.get(level) or f"For each {column(design, level)}"
+        where = _LEVELS[SHARED] if level == GROUP and not design.grouped else where
+        sentences += [f"{where}, {'; '.join(lines)}."] if lines else []
+    if model.potentials and not _ignores_hyperprior(fit):
+        sentences.append(f"The log prior also had {' and '.join(map(str, model.potentials))}.")
+    names = [*(entry.name for entry in model.outcomes), *model.columns]
+    meant = [f"{name} is {column(design, name)}" for name in names if column(design, name) != name]
+    meant += [f"{name} = 1 stands for {label}" for name, label in design.success.items()]
+    return sentences + ([f"Here {', and '.join(meant)}."] if meant else [])
+
+
+def _ignores_hyperprior(fit: Fit) -> bool:
+    return fit.method == "empirical" and fit.settings["criterion"] != "mode"
+
+
+def _inference(fit: Fit) -> str:
+    settings, used = fit.settings, library_versions(fit)
+    draws = f"{_counted(settings['chains'], 'chain')} of {settings['draws']:,} draws"
+    if fit.method == "nuts":
+        run, sampler = settings["used"], settings["sampler"]
+        program = f"nutpie {used['nutpie']}" if sampler == "nutpie" else sampler
+        kept = f", keeping one draw in {run['thinning']}" * (run["thinning"] > 1)
+        return (
+            f"We used the No-U-Turn sampler ({program}, PyMC {used['pymc']}): "
+            f"{draws} after {run['tune']:,} tuning steps, at a target acceptance rate of "
+            f"{run['target_accept']:g}{kept}."
+        )
+    if fit.method == "gibbs":
+        return f"We sampled the posterior by Gibbs sampling in PyMC {used['pymc']}: {draws}."
+    how = "in closed form" if fit.integrator and fit.integrator.closed_form else "by quadrature"
+    if fit.method == "exact":
+        return f"The population was taken as known, and each posterior was computed {how}."
+    integrated = (
+        f"We integrated the individuals' parameters out {how}, and " if fit.model.theta else "We "
+    )
+    if fit.method == "collapsed":
+        return (
+            f"{integrated}sampled the population's parameters with an independence Metropolis "
+            f"sampler: {draws}."
+        )
+    among = f" among {len(settings['candidates']):,} candidates" if settings["candidates"] else ""
+    bounds = f" within the bounds {dict(settings['bounds'])}" if settings["bounds"] else ""
+    return (
+        f"{integrated}estimated the population's parameters{among}{bounds} by "
+        f"{NAMED.get(settings['criterion'], 'our own criterion')} (empirical Bayes)."
+    )
+
+
+def _convergence(fit: Fit) -> str:
+    figures, sentence = fit.diagnostics.figures, ""
+    if fit.method in SAMPLERS:
+        diverged = figures.get("divergences")
+        sentence = (
+            f"R-hat was at most {figures['r_hat']:.3f} and the effective sample size at least "
+            f"{min(figures['ess_bulk'], figures['ess_tail']):,.0f} (ArviZ {library_versions(fit)['arviz']})"
+            + ("." if diverged is None else f", with {_counted(int(diverged), 'divergence')}.")
+        )
+    return sentence + ("" if fit.diagnostics.ok else " THE FIT FAILED ITS CHECKS.")
+
+
+def _reporting(contents: Contents) -> str:
+    intervals = f"{percent(contents.prob)} equal-tailed"
+    if contents.fit.method == "empirical":
+        return (
+            f"We report point estimates with {intervals} intervals that allow for the "
+            "uncertainty in the population's parameters."
+        )
+    population = "posterior medians for the population and " * bool(contents.fit.model.gamma)
+    return f"We report {population}posterior means for individuals, with {intervals} intervals."
+
+
+def _test(test: EpsilonTest) -> str:
+    size = "the absolute value" if test.scalar else f"the {test.norm:g}-norm"
+    how = (
+        "its posterior probability, since an improper prior leaves the Bayes factor undefined"
+        if test.bf01 is None
+        else "its Bayes factor, the posterior odds over the prior odds"
+    )
+    claim = f"{size} of {test.label} is at most {test.epsilon:g}"
+    return f"We weighed the hypothesis that {claim} by {how}."
