@@ -14,7 +14,7 @@ from hierarchy.analysis import contrasts
 from hierarchy.analysis.contrasts import Contrast, On
 from hierarchy.analysis.factors import IMPROPER, Weighing, mass_in_words
 from hierarchy.analysis.finding import Finding, doubts_of
-from hierarchy.analysis.mass.measures import FEWEST_HITS, FINE, ROUGH, Measure, Odds, finite_exp
+from hierarchy.analysis.mass.measures import FINE, ROUGH, Measure, Odds, finite_exp
 from hierarchy.analysis.mass.regions import Ball, Comparison
 from hierarchy.description.entries import SHARED
 from hierarchy.errors import ModelError
@@ -23,6 +23,8 @@ from hierarchy.results.fit import Fit
 
 MAX_PAIRED = 50
 _CURVE_POINTS = 16
+_ALL_BUT = 1e-5
+"""An ε that leaves less of the prior's draws outside covers all of it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +55,16 @@ class EpsilonTest(Finding):
     def scalar(self) -> bool:
         """Whether one number is tested, so that the difference has a sign."""
         return self._scales.posterior.draws.shape[1] == 1
+
+    @property
+    def strength(self) -> str | None:
+        """One of "moderate", "strong", "very strong" or "extreme": from 3, 10, 30, 100."""
+        return self._weighing.strength
+
+    @property
+    def favours(self) -> str | None:
+        """Either "H0" or "H1"; None if the evidence decides nothing."""
+        return self.strength and ("H0" if self.log_bf01 and self.log_bf01 > 0 else "H1")
 
     @property
     def posterior_difference(self) -> np.ndarray:
@@ -159,7 +171,7 @@ def prior_odds(prior: Measure, ball: Ball, tolerance: float = FINE) -> Odds:
     distance = ball.distance(prior.draws)
     if not np.any(prior.draws != prior.draws[0]):
         raise ModelError("What is tested is a constant of the model, so data cannot bear on it.")
-    if (distance > ball.radius).sum() < FEWEST_HITS:
+    if (distance > ball.radius).mean() < _ALL_BUT:
         raise ModelError(
             f"epsilon={ball.radius:g} covers the whole prior, so H0 holds whatever the data are. "
             f"Under the prior, half of the distances are below {np.median(distance):.3g}. Choose "

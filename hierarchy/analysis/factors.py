@@ -41,6 +41,14 @@ class Weighing:
     def side(self) -> int:
         return (self.factor or self.posterior).side
 
+    @property
+    def strength(self) -> str | None:
+        """The conventional word for the evidence; None if there is too little, or a poor bound."""
+        factor = self.factor
+        if not factor or factor.side * factor.log < 0:
+            return None
+        return next((word for least, word in _STRENGTHS if abs(factor.log) >= np.log(least)), None)
+
     def probability(self, weight: float | None) -> float:
         """Of the hypothesis, if it has this prior weight in place of its prior mass."""
         if weight is None:
@@ -78,11 +86,8 @@ class Weighing:
         if not (factor := self.factor):
             return IMPROPER
         winner, loser = (name, rival) if factor.log > 0 else (rival, name)
-        times = number_in_words(abs(factor.log))
-        strength = next(
-            (word for least, word in _STRENGTHS if abs(factor.log) >= np.log(least)), ""
-        )
-        if factor.side and (factor.side * factor.log < 0 or not strength):
+        times, strength = number_in_words(abs(factor.log)), self.strength
+        if factor.side and not strength:
             return (
                 f"The Bayes factor for {name} is {_relation(factor)}{number_in_words(factor.log)}, "
                 "which decides nothing. Fit again with more draws."

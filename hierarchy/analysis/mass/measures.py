@@ -19,7 +19,7 @@ FINE, ROUGH = 0.03, 0.2
 """Errors in the log odds above which counting draws gives way to integration: where that is
 cheap, and where it is not."""
 
-FEWEST_HITS = 5
+_FEWEST_HITS = 5
 _LARGEST_LOG = 700.0
 
 
@@ -114,7 +114,7 @@ class Measure:
         if inside.mean() > 0.5:
             return -self.counted(~region)
         share = inside.mean()
-        if inside.sum() >= FEWEST_HITS:
+        if inside.sum() >= _FEWEST_HITS:
             error = np.sqrt((1 - share) / (share * self._effective(inside, "mean")))
             return Odds.of_mass(np.log(share), error)
         size = self._effective(region.shortfall(self.draws), "bulk")

@@ -13,10 +13,12 @@ from hierarchy.data.design import Design
 from hierarchy.data.scope import Values
 from hierarchy.description.entries import INDIVIDUAL, Entry
 from hierarchy.description.model import Model
+from hierarchy.description.nodes import Population
 from hierarchy.laws.positive import SMALLEST
+from hierarchy.results.population import PopulationOf
 from hierarchy.results.quantities import Quantity
 
-PRIOR_DRAWS = 20_000
+_PRIOR_DRAWS, _INTEGRATED_PRIOR_DRAWS = 100_000, 20_000
 _FEWEST_PRIOR_DRAWS = 2000
 _PRIOR_VALUES = 20_000_000
 
@@ -70,7 +72,17 @@ class Probe:
 
     @property
     def affordable_draws(self) -> int:
-        return int(np.clip(_PRIOR_VALUES // self.width, _FEWEST_PRIOR_DRAWS, PRIOR_DRAWS))
+        """Fewer where there are many unknowns, or a population quantity has no quick formula."""
+        nodes = (node for quantity in self.quantities for node in quantity.node.walk())
+        quick = not self.model.columns.keys() & self.model.sources(
+            node for entry in self.model.theta for node in entry.nodes
+        ) and all(
+            node.statistic != "median" and PopulationOf(self.model, self.design, node.of).direct
+            for node in nodes
+            if isinstance(node, Population)
+        )
+        most = _PRIOR_DRAWS if quick else _INTEGRATED_PRIOR_DRAWS
+        return int(np.clip(_PRIOR_VALUES // self.width, _FEWEST_PRIOR_DRAWS, most))
 
     def prior_values(self, rng: np.random.Generator, count: int) -> Values:
         values: Values = {}

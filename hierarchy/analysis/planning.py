@@ -1,0 +1,232 @@
+"""`hy.plan`: what an ε-test would conclude from studies of different sizes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.analysis import contrasts
+from hierarchy.analysis.contrasts import On
+from hierarchy.analysis.epsilon import prior_odds
+from hierarchy.analysis.finding import Finding
+from hierarchy.analysis.mass.measures import Measure, Odds
+from hierarchy.analysis.mass.probes import Probe
+from hierarchy.analysis.mass.regions import Ball
+from hierarchy.analysis.simulation import Groups, balanced
+from hierarchy.analysis.studies import Experiment, checked_count, repeated
+from hierarchy.data.design import Design
+from hierarchy.data.reading import read
+from hierarchy.description.entries import GROUP, INDIVIDUAL
+from hierarchy.description.model import Model
+from hierarchy.description.nodes import PerGroup
+from hierarchy.errors import ModelError
+from hierarchy.fitting import Seed, as_seed, check_model, whole_number
+from hierarchy.methods.method import Method
+from hierarchy.results.summary import interval_levels
+
+_CHANCES = ("h0", "h1", "neither", "misleading")
+_CLEAR = 0.2
+"""A log Bayes factor with a larger error than this, and near a threshold, is integrated."""
+
+_TOLERATED_FAILURES = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Finding):
+    """A row for each size. Every figure has its simulation error beside it.
+
+    `h0`, `h1` and `neither` are the chances of each outcome, and sum to 1. `misleading` is the
+    chance of evidence for whichever is false, and `h0_true` the share of studies in which H0 held.
+    `width` is the expected width of the interval for the difference, or for its norm.
+    """
+
+    threshold: float
+    studies: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Study:
+    experiment: Experiment
+    probe: Probe
+    true_probe: Probe
+    ball: Ball
+    prior: Odds
+    threshold: float
+    levels: tuple[float, float]
+
+    def __call__(self, rng: np.random.Generator) -> list[float]:
+        values, fit = self.experiment.run(rng)
+        contrasts.check_posterior(fit)
+        posterior = Measure.posterior([fit], [self.probe], fit.seed)
+        odds, edge = posterior.counted(self.ball), np.log(self.threshold)
+        log = odds.log - self.prior.log
+        if (odds.side * log < edge) if odds.side else (abs(abs(log) - edge) < 2 * odds.error):
+            odds = posterior.odds(self.ball, _CLEAR)
+            log = odds.log - self.prior.log
+        h0, h1 = log >= edge and odds.side >= 0, log <= -edge and odds.side <= 0
+        true = self.ball.holds(self.true_probe(values))[0]
+        x = posterior.draws
+        lower, upper = np.quantile(x if x.shape[1] == 1 else self.ball.distance(x), self.levels)
+        outcome = [h0, h1, not (h0 or h1), h1 if true else h0]
+        return [*outcome, upper - lower, true, not fit.diagnostics.ok]
+
+
+def plan(
+    model: Model,
+    truth: Mapping[str, Any] | Model | None = None,
+    *,
+    individuals: int | Iterable[int],
+    trials: int | Iterable[int],
+    epsilon: float,
+    on: On,
+    norm: float = 2,
+    value: float | Sequence[float] = 0,
+    groups: Groups = None,
+    design: Callable[[int, int], Any] | None = None,
+    threshold: float = 3,
+    prob: float = 0.95,
+    studies: int = 1000,
+    method: str | Method = "auto",
+    draws: int = 500,
+    chains: int = 4,
+    executor: Executor | None = None,
+    progress: bool = True,
+    seed: Seed = None,
+) -> Plan:
+    """Simulates `studies` studies of each size, fits `model` to each, and runs the ε-test.
+
+    With two groups it tests the first less the second. With one group, or if `on` is a contrast,
+    it tests `on` against `value`.
+
+    Args:
+        truth: the values to assume, as for `model.given`; or a model to simulate from. Whatever it
+            leaves unknown is drawn from its prior, afresh for each study.
+        individuals: the numbers in each group to try, each with every number of `trials`.
+        groups: a number or labels. The default is the truth's own labels, or else two.
+        design: for a model with covariates, a function of (individuals, trials) that returns a
+            table with everything but the outcomes, and the columns "individual" and "group".
+        threshold: the Bayes factor that counts as evidence, either way.
+        prob: the probability of the interval whose width is reported.
+        executor: where the studies run. The default uses every core of this machine.
+        seed: it alone fixes the result, whatever the executor.
+    """
+    check_model(model)
+    assumed = _assumed(model, truth)
+    ball, levels, studies = (
+        contrasts.ball(epsilon, norm),
+        interval_levels(prob),
+        checked_count(studies, 2),
+    )
+    if not contrasts.is_number(threshold) or not 1 < threshold < np.inf:
+        raise ModelError(f"threshold is a Bayes factor above 1, such as 3, not {threshold!r}.")
+    if design is not None and (not callable(design) or groups is not None):
+        raise ModelError("design is a function of (individuals, trials), and replaces groups=.")
+    if groups is None and not any(
+        isinstance(e.definition, PerGroup) for e in assumed.entries.values()
+    ):
+        groups = 2
+    stream, cells = as_seed(seed), []
+    sizes = list(product(_sizes(individuals, "individuals"), _sizes(trials, "trials")))
+    for size in sizes:
+        table = design(*size) if design else balanced(assumed, *size, groups)
+        group = GROUP if GROUP in table else None
+        layout = read(model, table, individual=INDIVIDUAL, group=group, outcomes=False)
+        pair = _compared(model, layout, on)
+        contrast, true = (
+            contrasts.within_fit(m, layout, *pair, on, value) for m in (model, assumed)
+        )
+        prior = prior_odds(Measure.prior(contrast.probes, stream), ball)
+        if prior.side:
+            raise ModelError(
+                f"The prior mass within {epsilon:g} is too small to find. Raise epsilon."
+            )
+        experiment = Experiment(assumed, model, layout, method, draws, chains)
+        study = _Study(experiment, *contrast.probes, *true.probes, ball, prior, threshold, levels)  # type: ignore[call-arg]
+        cells.append((study, (stream, *size)))
+    figures = repeated(cells, studies, executor, progress)
+    table = _table(sizes, figures)
+    failures = figures[..., -1].mean(axis=1).max()
+    doubt = f"Up to {failures:.0%} of a size's fits failed their checks. Ask for more draws."
+    result = Plan(
+        table,
+        _reading(table, contrast.label, ball, threshold, studies, prob),
+        threshold,
+        studies,
+        doubts=(doubt,) if failures > _TOLERATED_FAILURES else (),
+    )
+    result.warn()
+    return result
+
+
+def _assumed(model: Model, truth: Any) -> Model:
+    if not model.gamma or not model.proper:
+        raise ModelError(
+            "Planning needs Bayes factors, so the model needs proper priors on γ. Pass the model "
+            'that you will fit, and the assumed values apart: truth={"alpha": 4, "beta": 2}.'
+        )
+    if truth is None or isinstance(truth, Mapping):
+        return model.given(**(truth or {}))
+    if not isinstance(truth, Model):
+        raise ModelError(f"truth is a dict of values or a hy.Model, not {truth!r:.80}.")
+    same = {e.name: e.dims for e in truth.outcomes} == {e.name: e.dims for e in model.outcomes}
+    if not (same and truth.columns.keys() <= model.columns.keys() and {*truth.per} <= {*model.per}):
+        raise ModelError("The truth must have the model's outcomes, and use no further columns.")
+    return truth
+
+
+def _sizes(sizes: Any, name: str) -> list[int]:
+    listed = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+    return list(dict.fromkeys(whole_number(size, name) for size in listed or [sizes]))
+
+
+def _compared(model: Model, design: Design, on: On) -> tuple[Any, Any]:
+    labels = design.groups.labels
+    if len(labels) == 1 or contrasts.tested(model, design, on)[0].level != GROUP:
+        return None, None
+    if len(labels) > 2:
+        raise ModelError(
+            f"With {len(labels)} groups, say what to compare, as in on=\"mu['A'] - mu['B']\"."
+        )
+    return tuple(labels[pd.unique(design.groups.codes)])
+
+
+def _table(sizes: list[tuple[int, int]], figures: np.ndarray) -> pd.DataFrame:
+    table, count = pd.DataFrame(sizes, columns=["individuals", "trials"]), figures.shape[1]
+    for position, name in enumerate(_CHANCES):
+        hits = figures[..., position].sum(axis=1)
+        # One study added to each side keeps a chance of 0 or 1 from claiming to have no error.
+        share = (hits + 1) / (count + 2)
+        table[name], table[f"{name}_error"] = hits / count, np.sqrt(share * (1 - share) / count)
+    widths = figures[..., len(_CHANCES)]
+    table["width"], table["width_error"] = (
+        widths.mean(axis=1),
+        widths.std(axis=1, ddof=1) / count**0.5,
+    )
+    return table.assign(h0_true=figures[..., -2].mean(axis=1))
+
+
+def _reading(
+    table: pd.DataFrame, label: str, ball: Ball, threshold: float, studies: int, prob: float
+) -> str:
+    true = table["h0_true"].mean()
+    held = {0: "is false", 1: "is true"}.get(true, f"is true in {true:.0%} of the studies")
+    right = table.assign(right=table["h0"] + table["h1"] - table["misleading"])
+    enough = right[right["right"] >= 0.8]
+    if len(enough):
+        row = enough.loc[(enough["individuals"] * enough["trials"]).idxmin()]
+        opening = "The smallest study that is right 80% of the time has"
+    else:
+        row = right.loc[right["right"].idxmax()]
+        opening = "No size here is right 80% of the time. The best has"
+    return (
+        f"H0 is that {label} is within {ball.radius:g} of 0. Under the assumed truth it {held}. "
+        f"Evidence means a Bayes factor of {threshold:g} or more, and each size was simulated "
+        f"{studies:,} times.\n{opening} {row['individuals']:.0f} individuals a group and "
+        f"{row['trials']:.0f} trials each: {row['right']:.0%} end in evidence for the truth, "
+        f"{row['neither']:.0%} decide nothing and {row['misleading']:.0%} mislead. Its "
+        f"{100 * prob:g}% interval is about {row['width']:.3g} wide."
+    )

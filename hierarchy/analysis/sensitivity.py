@@ -1,0 +1,196 @@
+"""`hy.sensitivity`: how far a conclusion rests on the prior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierarchy.analysis.contrasts import On, check_posterior, is_number
+from hierarchy.analysis.epsilon import EpsilonTest, quiet_test
+from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.rescaling import rescaled
+from hierarchy.description.entries import OBSERVED
+from hierarchy.description.model import Model
+from hierarchy.errors import ModelError, listing
+from hierarchy.fitting import Seed, as_seed, fit_design
+from hierarchy.results.fit import Fit
+from hierarchy.results.summary import interval_levels, summarise, summary_draws
+
+ORIGINAL = "as fitted"
+_DEFAULT_PRIORS = {"narrower": 0.5, "wider": 2.0}
+
+type Prior = float | Mapping[str, Any] | Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Finding):
+    """A row for each prior: its ε-test, if one was asked for, and how far the estimates moved.
+
+    `shift` is the largest move of any median, in posterior standard deviations as first fitted.
+    """
+
+    estimates: pd.DataFrame
+    """The summary under each prior."""
+    lowest: float | None
+    """The lowest probability of H0 over the priors."""
+    highest: float | None
+    fits: dict[str, Fit]
+    tests: dict[str, EpsilonTest]
+
+
+def sensitivity(
+    fit: Fit,
+    a: Any = None,
+    b: Any = None,
+    *,
+    epsilon: float | None = None,
+    on: On | None = None,
+    priors: Mapping[str, Prior] | Sequence[Prior] | None = None,
+    norm: float = 2,
+    value: float | Sequence[float] = 0,
+    prior_h0: float | None = None,
+    prob: float = 0.95,
+    seed: Seed = None,
+) -> Sensitivity:
+    """Fits again under other priors. With `epsilon` and `on`, repeats that ε-test under each.
+
+    Args:
+        priors: a list, or a dict by name. Each is a factor for the width of every prior, a dict of
+            new distributions for some entries, or a whole model. The default is 0.5 and 2.
+        prob: the probability of the intervals in `.estimates`.
+        seed: left out, the fit's own. The other arguments are those of `epsilon_test`.
+    """
+    check_posterior(fit)
+    interval_levels(prob)
+    if isinstance(a, Fit):
+        raise ModelError("This refits one fit. Put both groups in one table, and fit with group=.")
+    if (epsilon is None or on is None) and any(
+        x is not None for x in (a, b, epsilon, on, prior_h0)
+    ):
+        raise ModelError("A test needs both epsilon= and on=. For estimates alone, pass neither.")
+    models = {name: _model(fit.model, prior) for name, prior in _named(fit.model, priors).items()}
+    stream = fit.seed if seed is None else as_seed(seed)
+    settings = {key: fit.settings[key] for key in ("draws", "chains")}
+    fits, tests = {}, {}
+    for name, model in {ORIGINAL: fit.model, **models}.items():
+        try:
+            fits[name] = fit_design(model, fit.design, seed=stream, **settings) if fits else fit
+            if epsilon is not None and on is not None:
+                tests[name] = quiet_test(
+                    fits[name], a, b, epsilon, on, norm, value, prior_h0, stream
+                )
+        except ModelError as error:
+            raise ModelError(f'Under the prior "{name}": {error}') from None
+    summaries = {name: summarise(summary_draws(each), None, prob) for name, each in fits.items()}
+    table = pd.DataFrame([_moved(fit, each) for each in summaries.values()], index=list(fits))
+    if tests:
+        table = pd.concat([test.table for test in tests.values()]).set_axis(table.index).join(table)
+    doubts = [
+        f'Under the prior "{name}": {doubt}'
+        for name, each in fits.items()
+        for doubt in (tests[name].doubts if tests else doubts_of(each))
+    ]
+    result = Sensitivity(
+        table=table.rename_axis("prior"),
+        reading="\n".join([*_reading(table, tests), *_changes(fit.model, models)]),
+        doubts=tuple(doubts),
+        estimates=pd.concat(summaries, names=["prior", "quantity"]),
+        lowest=min((test.probability for test in tests.values()), default=None),
+        highest=max((test.probability for test in tests.values()), default=None),
+        fits=fits,
+        tests=tests,
+    )
+    result.warn()
+    return result
+
+
+def _named(model: Model, priors: Any) -> dict[str, Prior]:
+    if priors is None:
+        return dict(_DEFAULT_PRIORS)
+    if isinstance(priors, list | tuple):
+        priors = {
+            f"× {prior:g}" if is_number(prior) else f"prior {position}": prior
+            for position, prior in enumerate(priors, 1)
+        }
+    if not isinstance(priors, Mapping) or not priors or priors.keys() & {ORIGINAL, *model.entries}:
+        raise ModelError(
+            f'priors is a list, or a dict under names of your own other than "{ORIGINAL}", as in '
+            f'priors=[2, {{"mu": hy.Normal(0, 5)}}]; not {priors!r:.80}.'
+        )
+    return dict(priors)
+
+
+def _model(model: Model, prior: Any) -> Model:
+    if is_number(prior) and 0 < prior < np.inf:
+        if (other := rescaled(model, float(prior))) == model and prior != 1:
+            raise ModelError(
+                "None of this model's priors has a width to scale. List others with priors=, as in "
+                f'[{{"{model.gamma[0].name}": hy.Normal(0, 5)}}].'
+            )
+        return other
+    other = model.replace(**prior) if isinstance(prior, Mapping) else prior
+    if not isinstance(other, Model):
+        raise ModelError(
+            f"A prior is a factor above 0, a dict of distributions or a hy.Model, not {prior!r:.80}."
+        )
+    if _reads(other) != _reads(model):
+        raise ModelError(
+            "Another prior must leave the observed level, the columns and the labels as they are. "
+            "To weigh different models, fit each and use hy.compare."
+        )
+    return other
+
+
+def _reads(model: Model) -> tuple:
+    """What the design was read for."""
+    observed = [entry for entry in model.entries.values() if entry.level == OBSERVED]
+    return observed, dict(model.columns), model.per, dict(model.coords), dict(model.lengths)
+
+
+def _moved(fit: Fit, summary: pd.DataFrame) -> dict[str, Any]:
+    # Quantiles measure the spread, since a concentration can have no variance.
+    low, middle, high = (fit._summary_draws.quantile(p, axis=1) for p in (0.1587, 0.5, 0.8413))
+    shifts = ((summary["median"] - middle).abs() / ((high - low) / 2).where(high > low)).dropna()
+    if not shifts.max() > 1e-9:
+        return {"shift": 0.0, "moves_most": ""}
+    return {"shift": shifts.max(), "moves_most": shifts.idxmax()}
+
+
+def _reading(table: pd.DataFrame, tests: dict[str, EpsilonTest]) -> list[str]:
+    worst = table["shift"].idxmax()
+    lines = ["No estimate moves."]
+    if table["shift"][worst]:
+        lines = [
+            f"The estimate that moves most is {table['moves_most'][worst]}: by "
+            f'{table["shift"][worst]:.2g} posterior standard deviations, under "{worst}".'
+        ]
+    if tests:
+        chance = table["probability"]
+        lines.append(
+            f'The probability of H0 runs from {chance.min():.3g} ("{chance.idxmin()}") to '
+            f'{chance.max():.3g} ("{chance.idxmax()}").'
+        )
+        if verdicts := {test.favours for test in tests.values() if test.bf01 is not None}:
+            (first, *others), factor = verdicts, table["bf01"]
+            same = f"Each prior gives evidence for {first}" if first else "No prior decides"
+            lines.append(
+                f"BF01 runs from {factor.min():.3g} to {factor.max():.3g}. "
+                f"{'The conclusion depends on the prior' if others else same}."
+            )
+        if table["bound"].any():
+            lines.append(f"These are bounds only: {listing(table.index[table['bound']])}.")
+    return lines
+
+
+def _changes(original: Model, models: dict[str, Model]) -> list[str]:
+    lines = []
+    for name, model in models.items():
+        changed = [
+            f"{entry.name} {'~' if entry.random else '='} {entry.definition}"
+            for entry in model.entries.values()
+            if not entry.hidden and entry != original.entries.get(entry.name)
+        ]
+        lines.append(f'"{name}": {"; ".join(changed) or "no entry differs"}.')
+    return lines

@@ -1,0 +1,99 @@
+"""Simulates and fits many studies, on any executor. Each study's seed depends on its number alone."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hierarchy import parallel
+from hierarchy.data import forward
+from hierarchy.data.design import Design
+from hierarchy.data.scope import Values
+from hierarchy.description.model import Model
+from hierarchy.errors import DataError, ModelError
+from hierarchy.fitting import fit_design, whole_number
+from hierarchy.methods.method import Method
+from hierarchy.results.fit import Fit
+
+MAX_STUDIES = 1_000_000
+_STUDIES_PER_TASK = 10
+_WORTH_PROCESSES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Outcomes are drawn from `truth` on this design, and `model` is fitted to them."""
+
+    truth: Model
+    model: Model
+    design: Design
+    method: str | Method
+    draws: int
+    chains: int
+
+    def run(self, rng: np.random.Generator) -> tuple[Values, Fit]:
+        """The true values, and the fit."""
+        entries = [*self.truth.latents, *self.truth.outcomes]
+        values = forward.draw(self.truth, self.design, entries, {}, rng, 1)
+        outcomes = {entry.name: values.pop(entry.name)[0] for entry in self.truth.outcomes}
+        if not all(np.isfinite(x).all() for x in outcomes.values()):
+            raise DataError("Simulated outcomes overflow. Use priors that rule out absurd values.")
+        design = replace(self.design, outcomes=outcomes)
+        settings: dict[str, Any] = {
+            "method": self.method,
+            "draws": self.draws,
+            "chains": self.chains,
+        }
+        return values, fit_design(self.model, design, seed=rng, **settings)
+
+
+type Study = Callable[[np.random.Generator], Sequence[float]]
+
+
+def checked_count(studies: Any, least: int) -> int:
+    if whole_number(studies, "studies", least) > MAX_STUDIES:
+        raise ModelError(f"studies may be at most {MAX_STUDIES:,}, not {studies:,}.")
+    return int(studies)
+
+
+def _task(task: tuple[Study, tuple[int, ...], range]) -> np.ndarray:
+    study, seed, numbers = task
+    return np.array([study(np.random.default_rng([*seed, number])) for number in numbers], float)
+
+
+def repeated(
+    studies: Sequence[tuple[Study, tuple[int, ...]]],
+    count: int,
+    executor: Executor | None,
+    progress: bool,
+) -> np.ndarray:
+    """The figures of `count` runs of each study under its seed: (studies, count, figures)."""
+    from tqdm.auto import tqdm
+
+    if not isinstance(executor, Executor | None):
+        raise ModelError(
+            f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    total = len(studies) * count
+    if executor is None and total > _WORTH_PROCESSES and parallel.cores() > 1:
+        import loky
+
+        # Unlike the standard pool, loky's needs no __main__ guard and takes a notebook's functions.
+        one_thread = dict.fromkeys(
+            ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"
+        )
+        executor = loky.get_reusable_executor(min(parallel.cores(), total // 50), env=one_thread)
+    tasks = [
+        (study, seed, range(count)[part])
+        for study, seed in studies
+        for part in parallel.slices(count, 1, _STUDIES_PER_TASK)
+    ]
+    results = []
+    with tqdm(total=total, desc="Studies", delay=1, leave=False, disable=not progress) as bar:
+        for result in (executor.map if executor else map)(_task, tasks):
+            results.append(result)
+            bar.update(len(result))
+    return np.concatenate(results).reshape(len(studies), count, -1)
