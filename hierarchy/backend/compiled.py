@@ -15,9 +15,13 @@ import pytensor.tensor as pt
 from pytensor.graph import rewrite_graph
 
 from hierarchy import ops
-from hierarchy.backend import native
+from hierarchy.backend import fusion, native
+from hierarchy.data.sequences import Sequences
+from hierarchy.ops import Array
 from hierarchy.sampling.standardised import Standardised
 
+# The last is PyMC's, for its own densities: an invalid argument gives −∞ rather than an error.
+_BEFORE_GRADIENT = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
 _KEPT = 32
 _compiled: OrderedDict[Hashable, native.Callback] = OrderedDict()
 _lock = threading.Lock()
@@ -56,11 +60,24 @@ def _symbol(array: np.ndarray) -> Any:
     return pt.tensor(dtype=dtype, shape=shape)
 
 
+def _density(posterior: Standardised, z: Array, data: _Inputs) -> Array:
+    """`posterior.log_density`, with a kernel for each outcome."""
+    values, _, terms = posterior.walk(posterior.scores(z), data=data)
+    values = posterior.completed(values, data)
+    sums, rows = [pt.sum(term) for _, term in terms + posterior.potentials(values, data)], []
+    for block in posterior.likelihood.blocks:
+        if isinstance(block, Sequences):
+            sums.append(fusion.sequences_summed(block.recurrence(values, data), z))
+        else:
+            rows.append(block.log_density(values, data=data))
+    rest, *rows = rewrite_graph([sum(sums), *rows], _BEFORE_GRADIENT)
+    return sum((fusion.rows_summed(term, z) for term in rows), rest)
+
+
 def _compile(posterior: Standardised, expected: Hashable) -> native.Callback:
     inputs, z = _Inputs(_symbol), pt.vector("z", shape=(posterior.space.size,))
-    density = posterior.log_density(z, inputs)
+    density = _density(posterior, z, inputs)
     assert inputs.signature == expected, "arrays and tensors must ask for the same data"
-    density = rewrite_graph(density, include=("canonicalize", "stabilize"))
     gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
     function = pytensor.function(
         [z, *inputs.converted], [density, gradient], mode="NUMBA", on_unused_input="ignore"

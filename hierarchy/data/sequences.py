@@ -1,10 +1,12 @@
 """Runs a `hy.Sequential` likelihood over every individual's trials at once.
 
-Sequences lie side by side in a (trials, sequences) block, padded with their own last trial. The
-user's step function sees one trial of all of them.
+Sequences lie side by side in a (trials, sequences) block, longest first, each padded with its own
+last trial. The user's step function sees one trial of all of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,9 @@ from hierarchy.description.nodes import Name, Vector
 from hierarchy.description.own import SequentialLikelihood
 from hierarchy.errors import DataError, ModelError, listing
 from hierarchy.laws import TABLE, Law
+from hierarchy.laws.discrete import Categorical
 from hierarchy.laws.foreign import Foreign
+from hierarchy.laws.supports import Interval, Whole
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
@@ -27,32 +31,96 @@ GAP = -1.0
 """What the step function sees for the outcome of a trial that has none but still teaches."""
 
 
+@dataclass(frozen=True)
+class Recurrence:
+    """A sequential likelihood at given values of the unknowns, as arrays or tensors."""
+
+    advance: Callable[..., list]
+    """From the state, the arguments and `outcomes`, to a trial's log density and the next state."""
+    first: list
+    fixed: dict
+    """The arguments that hold for a whole sequence."""
+    varying: dict
+    """The other arguments. Like `outcomes`, each is a flattened block."""
+    outcomes: list
+    """Each trial's outcome, whether it is scored, and whether it is more than padding."""
+    lengths: Array
+
+    def trials(self) -> Iterator[tuple[dict, list]]:
+        """Each step's arguments and `outcomes`, for the sequences that have not yet ended."""
+        for step in range(self.lengths[0]):
+            start, count = step * len(self.lengths), np.count_nonzero(self.lengths > step)
+            block = slice(start, start + count)
+            arguments = {key: _leading(value, count) for key, value in self.fixed.items()}
+            arguments |= {key: flat[..., block] for key, flat in self.varying.items()}
+            yield arguments, [flat[block] for flat in self.outcomes]
+
+    def looped(self) -> np.ndarray:
+        state, total = self.first, np.zeros(len(self.lengths))
+        for arguments, (x, scored, _) in self.trials():
+            density, *state = self.advance(_running(state, x), arguments, x, scored)
+            if total.shape[:-1] != density.shape[:-1]:
+                total = total + np.zeros((*density.shape[:-1], 1))
+            total[..., : len(x)] += density
+        return total
+
+    def scanned(self) -> Array:
+        import pytensor
+        import pytensor.tensor as pt
+
+        flats = [*self.outcomes, *self.varying.values()]
+        blocks = [flat.reshape((-1, self.lengths.shape[0])) for flat in flats]
+
+        def step(*inputs: Array) -> list:
+            trial, before = inputs[3 : len(blocks)], list(inputs[len(blocks) :])
+            arguments = self.fixed | dict(zip(self.varying, trial, strict=True))
+            return self.advance(before, arguments, *inputs[:3])
+
+        first = [pt.zeros_like(blocks[0][0]) + part for part in self.first]
+        return pytensor.scan(step, blocks, [None, *first], return_updates=False)[0].sum(axis=0)
+
+
+def _leading(value: Array, count: int) -> Array:
+    return value[..., :count] if np.ndim(value) else value
+
+
+def _running(state: list, x: np.ndarray) -> list:
+    return [_leading(part, x.shape[-1]) for part in state]
+
+
 class Sequences:
     def __init__(self, model: Model, design: Design, entry: Entry, every_row: bool = False) -> None:
         dist = entry.distribution
         assert isinstance(dist, SequentialLikelihood)
         self.model, self.entry, self.dist = model, entry, dist
+        self.own = [key for key, node in dist.arguments if node == Name(entry.name)]
+        for node in dist.nodes():
+            if entry.name in node.names() and (node != Name(entry.name) or node is dist.initial):
+                raise ModelError(
+                    f'"{node}" uses the outcome "{entry.name}" before its trial. Pass the outcome '
+                    "as it is, and do the arithmetic inside the step function."
+                )
         present = design.present(entry.name)
         rows = np.flatnonzero(present | every_row | design.gaps_teach)
-        keys = [
-            design.individuals.codes,
-            *([design.labels[dist.reset].codes] if dist.reset else []),
-        ]
-        sequence, _ = distinct([key[rows] for key in keys], len(rows))
+        blocks = [design.labels[dist.reset].codes] if dist.reset else []
+        sequence, _ = distinct(
+            [key[rows] for key in [design.individuals.codes, *blocks]], len(rows)
+        )
         rows = rows[np.lexsort((design.numbers[dist.order][rows], sequence))]
         lengths = np.bincount(sequence)
-        starts, steps = np.cumsum(lengths) - lengths, np.arange(lengths.max())[:, None]
-        self.rows = rows[starts + np.minimum(steps, lengths - 1)]
-        self.active = steps < lengths
-        self.scored = self.active & present[self.rows]
-        self.x = np.nan_to_num(design.outcomes[entry.name][self.rows], nan=GAP)
+        longest_first = np.argsort(-lengths, kind="stable")
+        starts, self.lengths = (np.cumsum(lengths) - lengths)[longest_first], lengths[longest_first]
+        steps = np.arange(self.lengths[0])[:, None]
+        self.rows = rows[starts + np.minimum(steps, self.lengths - 1)]
         self.site, self.trials = Site(design, self.rows[0]), Site(design, self.rows.ravel())
-        self.own = [key for key, node in dist.arguments if node == Name(entry.name)]
+        self.active = (steps < self.lengths).ravel()
+        self.scored = self.active & self.trials.pick(present)
+        self.x = np.nan_to_num(self.trials.pick(design.outcomes[entry.name]), nan=GAP)
 
-    def _inputs(self, values: Values, data: Callable | None) -> tuple[list, dict, dict]:
-        """The first state, the arguments that hold for a whole sequence, and those that vary."""
+    def recurrence(self, values: Values, data: Callable | None = None) -> Recurrence:
         start = Scope(self.model, self.site, values, data=data)
         throughout = Scope(self.model, self.trials, values, data=data)
+        *outcomes, lengths = map(start.data, (self.x, self.scored, self.active, self.lengths))
         steady = {e.name for e in self.model.latents if e.level not in self.model.per}
         fixed, varying = {}, {}
         for key, node in self.dist.arguments:
@@ -60,11 +128,13 @@ class Sequences:
                 fixed[key] = start(node).value
             elif key not in self.own:
                 flat = throughout(node).value
-                flat = flat if ops.is_tensor(flat) else flat + np.zeros(self.rows.size)
-                varying[key] = flat
+                whole = flat.type.shape == (None,) if ops.is_tensor(flat) else False
+                varying[key] = flat if whole else flat + 0 * outcomes[0]
         initial = self.dist.initial
-        items = initial.items if isinstance(initial, Vector) else [initial]
-        return [start(item).value for item in items], fixed, varying
+        first = [
+            start(x).value for x in (initial.items if isinstance(initial, Vector) else [initial])
+        ]
+        return Recurrence(self._advance, first, fixed, varying, outcomes, lengths)
 
     def _step(self, state: list, arguments: dict, x: Array) -> tuple[Law, list]:
         listed = isinstance(self.dist.initial, Vector)
@@ -75,10 +145,8 @@ class Sequences:
         finally:
             inside_step.reset(token)
         match returned:
-            case Pending() as dist, list() | tuple() as after if listed and len(after) == len(
-                state
-            ):
-                return _law(dist), list(after)
+            case Pending() as dist, [*after] if listed and len(after) == len(state):
+                return _law(dist), after
             case Pending() as dist, after if not listed and not isinstance(after, list | tuple):
                 return _law(dist), [after]
         raise ModelError(
@@ -87,47 +155,21 @@ class Sequences:
         )
 
     def _advance(
-        self, state: list, arguments: dict, x: Array, scored: Array, active: Array
+        self, state: list, arguments: dict, x: Array, scored: Array, active: Array = None
     ) -> list:
         """The trial's log density, then the next state."""
         law, after = self._step(state, arguments, x)
+        # Where nothing is scored, any possible outcome keeps the gradient finite.
         outcome = Value(ops.where(scored, x, 1.0))
         density = law.guarded(law.kernel(outcome) + law.constant(outcome))
-        kept = (ops.where(active, new, old) for new, old in zip(after, state, strict=True))
-        return [ops.where(scored, density, 0.0), *kept]
-
-    def _trial(self, varying: dict, step: int) -> dict:
-        width = len(self.site)
-        return {key: flat[..., step * width : (step + 1) * width] for key, flat in varying.items()}
+        if active is not None:
+            after = [ops.where(active, new, old) for new, old in zip(after, state, strict=True)]
+        return [ops.where(scored, density, 0.0), *after]
 
     def log_density(self, values: Values, data: Callable | None = None) -> Array:
         """Each sequence's log likelihood."""
-        state, fixed, varying = self._inputs(values, data)
-        x, scored, active = map(data or np.asarray, (self.x, self.scored, self.active))
-        if ops.is_tensor(x):
-            return self._scan(state, fixed, varying, [x, scored, active])
-        total = 0.0
-        for step in range(len(x)):
-            arguments = fixed | self._trial(varying, step)
-            density, *state = self._advance(state, arguments, x[step], scored[step], active[step])
-            total = total + density
-        return total
-
-    def _scan(self, state: list, fixed: dict, varying: dict, outcomes: list) -> Array:
-        import pytensor
-        import pytensor.tensor as pt
-
-        x = outcomes[0]
-        blocks = [(flat + x.ravel() * 0).reshape(x.shape) for flat in varying.values()]
-
-        def advance(*inputs: Array) -> list:
-            trial, before = inputs[3 : 3 + len(blocks)], list(inputs[3 + len(blocks) :])
-            arguments = fixed | dict(zip(varying, trial, strict=True))
-            return self._advance(before, arguments, *inputs[:3])
-
-        first = [pt.zeros_like(x[0]) + part for part in state]
-        results = pytensor.scan(advance, [*outcomes, *blocks], [None, *first], return_updates=False)
-        return results[0].sum(axis=0)
+        recurrence = self.recurrence(values, data)
+        return recurrence.scanned() if ops.is_tensor(recurrence.lengths) else recurrence.looped()
 
     def constants(self) -> np.ndarray:
         return np.zeros(self.site.design.size(INDIVIDUAL))
@@ -137,23 +179,23 @@ class Sequences:
         self, values: Values, rng: np.random.Generator, batch: tuple[int, ...]
     ) -> np.ndarray:
         """New outcomes for every row, each shaping the trials after it."""
-        state, fixed, varying = self._inputs(values, None)
-        outcomes = np.full((*batch, len(self.site.design)), np.nan)
-        shape = (*batch, len(self.site))
-        for step, active in enumerate(self.active):
-            arguments = fixed | self._trial(varying, step)
+        recurrence = self.recurrence(values)
+        state, outcomes = recurrence.first, np.full((*batch, len(self.site.design)), np.nan)
+        for rows, (arguments, (seen, *_)) in zip(self.rows, recurrence.trials(), strict=True):
+            state, shape = _running(state, seen), (*batch, len(seen))
             x = self._step(state, arguments, np.zeros(shape))[0].draw(rng, shape)
-            state = self._advance(state, arguments, x, active, active)[1:]
-            outcomes[..., self.rows[step, active]] = x[..., active]
+            state = self._step(state, arguments, x)[1]
+            outcomes[..., rows[: len(seen)]] = x
         return outcomes
 
     @ops.quietly
     def check(self, values: Values) -> None:
-        """Refuse a step whose distribution peeks at its outcome, and outcomes that it cannot give."""
-        state, fixed, varying = self._inputs(values, None)
-        for step, (x, scored) in enumerate(zip(self.x, self.scored, strict=True)):
-            arguments = fixed | self._trial(varying, step)
-            law, other = (self._step(state, arguments, seen)[0] for seen in (x, 1 - x))
+        """Refuses a distribution that peeks at its outcome, and outcomes that it cannot give."""
+        recurrence = self.recurrence(values)
+        state = recurrence.first
+        for arguments, (x, scored, _) in recurrence.trials():
+            state = _running(state, x)
+            (other, _), (law, state) = (self._step(state, arguments, y) for y in (1 - x, x))
             if not all(
                 np.array_equal(given.value, other.given[key].value, equal_nan=True)
                 for key, given in law.given.items()
@@ -162,18 +204,51 @@ class Sequences:
                     f'The step function\'s distribution depends on "{self.entry.name}" itself. '
                     "Work out the distribution first, and update the state after."
                 )
-            inside = law.support.contains(Value(x)) if law.support.discrete else None
-            if inside is not None and "Categorical" in law.name:
-                inside = inside & (x < law.p.value.shape[-1])  # type: ignore[attr-defined]
+            # The bounds of a continuous distribution may move with the unknowns.
+            inside = None if isinstance(law.support, Interval) else law.support.contains(Value(x))
             if inside is not None and np.any(bad := scored & ~inside):
+                found = np.unique(np.broadcast_to(x, bad.shape)[bad])
                 raise DataError(
                     f'"{self.entry.name}" must be {law.support.words} for the step\'s {law.name}, '
-                    f"counting from 0, but holds {listing(np.unique(np.broadcast_to(x, bad.shape)[bad]))}."
+                    f"but holds {listing(f'{value:g}' for value in found)}. Recode the column."
                 )
-            state = self._advance(state, arguments, x, scored, self.active[step])[1:]
+
+
+class _Choice(Law):
+    """A Categorical whose options are listed one by one. Kept apart, they need no vectors."""
+
+    def __init__(self, key: str, options: list) -> None:
+        self.key, self.options = key, options
+        self.given = {f"{key}{position}": Value(x) for position, x in enumerate(options)}
+        last = len(options) - 1
+        self.support = Whole(f"a whole number from 0 to {last}", 0, last)
+
+    @property
+    def name(self) -> str:
+        return "Categorical"
+
+    def conditions(self) -> list[Array]:
+        if self.key == "logit_p":
+            return []
+        return [ops.absolute(sum(self.options) - 1) < 1e-5, *(p >= 0 for p in self.options)]
+
+    def kernel(self, x: Value) -> Array:
+        chosen = sum(ops.where(ops.equal(x.value, at), p, 0.0) for at, p in enumerate(self.options))
+        if self.key == "p":
+            return ops.log(chosen)
+        top = reduce(ops.maximum, self.options)
+        return chosen - top - ops.log(sum(ops.exp(logit - top) for logit in self.options))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return Categorical(**{self.key: ops.stack(self.options)}).draw(rng, shape)
 
 
 def _law(dist: Pending) -> Law:
+    if dist.name == "Categorical":
+        ((key, options),) = dist.arguments.items()
+        if not isinstance(options, list | tuple):
+            raise ModelError(f"In a step function, write Categorical({key}=[first, second, ...]).")
+        return _Choice(key, list(options))
     given: dict[str, Any] = {
         key: Value(ops.stack(x), 1) if isinstance(x, list | tuple) else Value(x)
         for key, x in dist.arguments.items()

@@ -192,19 +192,27 @@ class Standardised:
                 terms.append((block.site, term))
         return values, free, terms
 
-    def data_terms(self, values: Values, data: Data = None) -> list[Term]:
-        """The likelihood, less its constants, and the potentials."""
+    def completed(self, values: Values, data: Data = None) -> Values:
+        """With the derived entries of each unit, so that they are not repeated for each row."""
         values = dict(values)
-        # Computed once for each unit, these are not repeated for each row.
         for entry in self._derived:
             site = self.space.site(entry.level)
             values[entry.name] = Scope(self.model, site, values, data=data)(Name(entry.name))
-        terms = [(b.site, b.log_density(values, data=data)) for b in self.likelihood.blocks]
+        return values
+
+    def potentials(self, values: Values, data: Data = None) -> list[Term]:
+        terms = []
         for node in self.model.potentials:
             site = self.space.site(self.model.level_of([node]))
             added = Scope(self.model, site, values, data=data)(node)
             terms.append((site, added.value.sum(axis=-1) if added.ndim else added.value))
         return terms
+
+    def data_terms(self, values: Values, data: Data = None) -> list[Term]:
+        """The potentials, and the likelihood less its constants."""
+        values = self.completed(values, data)
+        terms = self.potentials(values, data)
+        return terms + [(b.site, b.log_density(values, data=data)) for b in self.likelihood.blocks]
 
     def log_density(self, z: Array, data: Data = None) -> Array:
         """The log posterior density of z, up to a constant."""
