@@ -35,6 +35,7 @@ MEASUREMENTS = hy.Model(
 SOUND = {
     "10 + 10 individuals × 40 choices": (ACCURACY, {"individuals": 10, "trials": 40, "groups": 2}),
     "60 individuals × 24 choices": (ACCURACY, {"individuals": 60, "trials": 24}),
+    "3 individuals × 200 choices": (ACCURACY, {"individuals": 3, "trials": 200}),
     "40 individuals × 10 counts": (COUNTS, {"individuals": 40, "trials": 10}),
     "300 individuals × 1 count": (COUNTS, {"individuals": 300, "trials": 1}),
     "30 individuals × 12 measurements": (MEASUREMENTS, {"individuals": 30, "trials": 12}),

@@ -35,6 +35,7 @@ class NewRows:
             self.known[level] = self._found(level, design.levels[level], allowed.get(level, False))
         self.design = self._with_every_group(design)
         self._check_parents()
+        self._check_conditions()
 
     @staticmethod
     def _with_individuals(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
@@ -112,6 +113,18 @@ class NewRows:
                     f"{listing(design.levels[level].labels[moved])} were fitted in another "
                     f'"{self._source(above)}". Correct the rows, or give new labels and pass new=.'
                 )
+
+    def _check_conditions(self) -> None:
+        """A misspelt label would match no comparison, and pass for the baseline."""
+        for name, use in self.fit.model.columns.items():
+            if use.matched and name not in self.known:
+                valid = self.fit.design.labels[name].labels
+                labels = self.design.labels[name].labels
+                if len(unseen := labels[_positions(valid, labels) == UNSEEN]):
+                    raise DataError(
+                        f'The fit has no "{self._source(name)}" label {listing(unseen)}. '
+                        + choices(unseen[0], valid, 20)
+                    )
 
     def drawn(self, draws: np.ndarray, rng: np.random.Generator) -> Values:
         """Every unknown at these draws: the posterior's where known, and else a draw of its own."""

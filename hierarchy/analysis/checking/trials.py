@@ -111,7 +111,7 @@ def _candidates(measured: Measured, kind: str) -> list[Candidate]:
     if enough.sum() == 1:
         return [Candidate(label, values[:, 0], high, low)]
     scores = np.abs(normal_scores(values, ranks))
-    meaning = f"Some individuals are out of line in the {label}"
+    meaning = f"Some individuals stand out in the {label}"
     return [
         shared,
         Candidate(f"{label}: mean squared score", (scores**2).mean(axis=1), meaning),

@@ -12,11 +12,12 @@ from scipy import special
 
 PASSED = "The data look like the model's own."
 _TAIL = 0.15
+_MOST_SAID = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
-    """The most extreme of a check's statistics, in the data and in studies drawn from the model."""
+    """A check's most telling statistic, in the data and in studies drawn from the model."""
 
     label: str
     observed: float
@@ -99,15 +100,25 @@ def judged(candidates: Sequence[Candidate], alpha: float, otherwise: str) -> Ver
     scores = special.ndtri(ranks) + 1e-6 * np.arcsinh(normal_scores(values, ranks))
     high, low = (np.array([bool(getattr(c, end)) for c in candidates]) for end in ("high", "low"))
     extremes = np.maximum(np.where(high, scores, -np.inf), np.where(low, -scores, -np.inf))
-    worst, at = extremes.max(axis=1), int(extremes[0].argmax())
-    p_value, chosen = float(np.mean(worst >= worst[0])), candidates[at]
-    failed = p_value <= alpha
-    statistic = Statistic(chosen.label, float(values[0, at]), values[1:, at], p_value, failed)
-    if not failed:
+    each = (extremes.max(axis=1, keepdims=True) >= extremes[0]).mean(axis=0)
+    guilty = np.flatnonzero(each <= alpha)
+    at = guilty[0] if len(guilty) else each.argmin()
+    statistic = Statistic(
+        candidates[at].label,
+        float(values[0, at]),
+        values[1:, at],
+        float(each.min()),
+        bool(len(guilty)),
+    )
+    if not statistic.failed:
         return Verdict(PASSED, statistic)
-    meaning = chosen.high if scores[0, at] > 0 else chosen.low
-    misfits = (misfit for c in candidates for misfit in _misfits(c, alpha))
-    return Verdict(f"{meaning}.", statistic, tuple(misfits))
+    meanings = dict.fromkeys(
+        getattr(candidates[c], "high" if scores[0, c] > 0 else "low") for c in guilty
+    )
+    misfits = (misfit for candidate in candidates for misfit in _misfits(candidate, alpha))
+    return Verdict(
+        " ".join(f"{x}." for x in list(meanings)[:_MOST_SAID]), statistic, tuple(misfits)
+    )
 
 
 def _misfits(candidate: Candidate, alpha: float) -> list[Misfit]:

@@ -1,0 +1,164 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hierarchy as hy
+from calibration.checks import ACCURACY, COUNTS, MEASUREMENTS
+from hierarchy.analysis.checking import replicates
+from hierarchy.results.diagnostics import Diagnostics
+
+SKIPPED = "does not apply"
+
+
+def fitted(model, table, **options):
+    return hy.fit(model, table, individual="individual", seed=1, **options)
+
+
+def skipped(checks):
+    return set(checks.table.index[checks.table["verdict"] == SKIPPED])
+
+
+def named(checks, check):
+    return checks.individuals.query("check == @check")["individual"].tolist()
+
+
+@pytest.fixture(scope="module")
+def sound():
+    return hy.simulate(ACCURACY.given(mu=0.7, kappa=25), individuals=30, trials=60, seed=3)
+
+
+def test_an_outlier_is_named_in_the_users_words(sound):
+    table = sound.assign(
+        individual="<s" + sound["individual"].astype(str) + ">", correct=sound["x"]
+    )
+    table.loc[table["individual"] == "<s7>", "correct"] = (np.arange(60) % 20 == 0).astype(int)
+    checks = hy.check(fitted(ACCURACY, table.drop(columns="x"), columns={"x": "correct"}))
+    assert "outliers" in checks.failed
+    assert named(checks, "outliers") == ["<s7>"]
+    assert "average correct" in checks.reading
+    assert "<s7>" in checks.reading
+    assert "<s7>" not in checks._repr_html_()
+    (row,) = checks.predicted.query("misfit").itertuples()
+    assert row.observed == 0.05 < row.lower
+
+
+def test_one_individual_who_tires_is_named(sound):
+    table = sound.copy()
+    table.loc[table["individual"] == 12, "x"] = (np.arange(60) < 42).astype(int)
+    assert named(hy.check(fitted(ACCURACY, table)), "drift") == [12]
+
+
+def test_interleaving_the_individuals_changes_nothing(sound):
+    interleaved = sound.iloc[np.argsort(np.arange(len(sound)) % 60, kind="stable")]
+    first, second = (hy.check(fitted(ACCURACY, table)) for table in (sound, interleaved))
+    pd.testing.assert_frame_equal(first.table, second.table)
+
+
+def test_a_modelled_trend_is_no_drift():
+    design = pd.DataFrame({"individual": np.arange(20).repeat(10), "t": np.tile(np.arange(10), 20)})
+    trend = hy.Model(
+        group={"slope": hy.Normal(0, 1)},
+        individual={"theta": hy.Normal(0, 1)},
+        observed={"x": hy.Normal("theta + slope * t", 1)},
+    )
+    table = hy.simulate(trend.given(slope=0.3), design, individual="individual", seed=1)
+    assert "drift" not in hy.check(fitted(trend.given(slope=0.3), table)).failed
+    assert "rises" in hy.check(fitted(trend.given(slope=0), table)).table.loc["drift", "detail"]
+
+
+def test_two_groups_are_not_two_kinds():
+    truth = ACCURACY.given(mu={"A": 0.3, "B": 0.75}, kappa=60)
+    table = hy.simulate(truth, individuals=25, trials=60, seed=1)
+    assert "two kinds" in hy.check(fitted(ACCURACY, table)).failed
+    assert "two kinds" not in hy.check(fitted(ACCURACY, table, group="group")).failed
+
+
+def test_the_conflict_names_its_parameter_and_matches_the_exact_score():
+    model = hy.Model(group={"mu": hy.Normal(0, 1)}, observed={"x": hy.Normal("mu", 1)})
+    table = pd.DataFrame({"individual": [1, 2], "x": [4.0, 5.0]})
+    found = hy.check(fitted(model, table)).statistics["prior conflict"]
+    # The mean of two rows is Normal(0, √1.5) under the prior.
+    assert found.observed == pytest.approx(4.5 / np.sqrt(1.5), abs=0.15)
+    assert found.failed
+    assert "mu" in found.label
+
+
+def test_checks_that_do_not_apply_say_why():
+    schools = pd.DataFrame(
+        {
+            "individual": list("ABCDEFGH"),
+            "y": [28, 8, -3, 7, -1, 1, 18, 12],
+            "se": [15, 10, 16, 11, 9, 11, 10, 18],
+        }
+    )
+    model = hy.Model(
+        group={"mu": hy.Flat(), "tau": hy.HalfFlat()},
+        individual={"theta": hy.Normal("mu", "tau")},
+        observed={"y": hy.Normal("theta", "se")},
+    )
+    checks = hy.check(fitted(model, schools))
+    assert set(checks.statistics) == {"two kinds", "skew", "outliers", "spread"}
+    assert "single row" in checks.table.loc["drift", "detail"]
+    assert "improper" in checks.table.loc["prior predictive", "detail"]
+
+
+def test_one_subject_can_conflict_with_a_known_gamma():
+    checks = hy.check(hy.fit(ACCURACY.given(mu=0.8, kappa=30), [0] * 19 + [1], seed=1))
+    assert "prior predictive" in checks.failed
+    assert {"two kinds", "skew", "spread", "prior conflict"} <= skipped(checks)
+
+
+def test_an_empirical_fit_has_no_prior_to_check(sound):
+    checks = hy.check(fitted(ACCURACY, sound, method="empirical"))
+    assert skipped(checks) == {"tails", "prior predictive", "prior conflict"}
+
+
+def test_categories_with_gaps_show_streaks():
+    model = hy.Model(
+        individual={"p": hy.Dirichlet([3, 3, 3], dims="colour")},
+        observed={"x": hy.Categorical("p")},
+        coords={"colour": ["red", "green", "blue"]},
+    )
+    table = hy.simulate(model, individuals=15, trials=20, seed=1)
+    table.loc[::7, "x"] = np.nan
+    assert "streaks" not in hy.check(fitted(model, table)).failed
+    assert "streaks" in hy.check(fitted(model, table.loc[table.index.repeat(2)])).failed
+
+
+def test_reduced_rows_still_show_the_shape_of_q():
+    rng = np.random.default_rng(1)
+    x = rng.choice([-2, 2], 40).repeat(12) + rng.standard_normal(480)
+    fit = fitted(MEASUREMENTS, pd.DataFrame({"individual": np.arange(40).repeat(12), "x": x}))
+    checks = hy.check(replace(fit, design=replace(fit.design, weights=np.ones(480))))
+    assert "two kinds" in checks.failed
+    assert "pandas" in checks.table.loc["drift", "detail"]
+
+
+def test_a_large_study_is_sampled_yet_everyone_is_searched():
+    table = hy.simulate(COUNTS.given(mu=5, cv=0.3), individuals=20_000, seed=1)
+    table.loc[[17, 12_345], "x"] = 150
+    checks = hy.check(fitted(COUNTS, table))
+    assert sorted(named(checks, "outliers")) == [18, 12_346]
+    assert len(checks.predicted) == replicates.MOST_INDIVIDUALS
+    assert "3,000 of 20,000" in checks.reading
+
+
+def test_a_very_long_session_shows_its_drift():
+    x = np.random.default_rng(1).random(50_000) < np.linspace(0.4, 0.6, 50_000)
+    checks = hy.check(hy.fit(ACCURACY.given(mu=0.5, kappa=4), x, seed=1))
+    assert "drift" in checks.failed
+    assert "2,000 of 50,000 rows" in checks.reading
+
+
+def test_doubts_of_the_fit_are_passed_on(sound):
+    doubted = replace(fitted(ACCURACY, sound), diagnostics=Diagnostics(problems=("Stuck.",)))
+    with pytest.warns(hy.InferenceWarning, match="Stuck"):
+        assert "Stuck" in repr(hy.check(doubted))
+
+
+@pytest.mark.parametrize("alpha", [0, 5, "0.05", float("nan")])
+def test_a_rate_out_of_range_is_refused(sound, alpha):
+    with pytest.raises(hy.ModelError, match="false-alarm rate"):
+        hy.check(fitted(ACCURACY.given(mu=0.7, kappa=25), sound), alpha=alpha)

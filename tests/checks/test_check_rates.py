@@ -1,0 +1,47 @@
+"""The quick version of calibration/checks.py."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from calibration import checks as study
+from hierarchy.analysis.checking.verdicts import Candidate, judged, normal_scores
+
+
+@pytest.mark.parametrize("check", study.VIOLATIONS)
+def test_each_check_fires_on_its_own_violation(check):
+    assert np.median(study.violated_p_values(check, 3)) <= 0.01
+
+
+@pytest.mark.parametrize(
+    "design", ["10 + 10 individuals × 40 choices", "40 individuals × 10 counts"]
+)
+def test_sound_studies_raise_alarms_near_the_stated_rate(design):
+    studies, alpha = 50, 0.2
+    alarms = (study.sound_p_values(design, studies) <= alpha).sum()
+    assert alarms.max() <= study.most_alarms(studies, alpha)
+    # The spread is fitted, so its check is quiet. The others must not be.
+    rest = alarms.drop("spread")
+    assert rest.sum() >= stats.binom.ppf(1e-4, studies * len(rest), alpha / 2)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**31), st.integers(1, 4), st.booleans())
+def test_at_most_alpha_of_exchangeable_studies_fail(seed, count, ties):
+    values = np.random.default_rng(seed).standard_cauchy((40, count))
+    values = np.round(values) if ties else values
+    failures = 0
+    for first in range(len(values)):
+        rolled = np.roll(values, -first, axis=0)
+        candidates = [Candidate("t", column, "high", "low") for column in rolled.T]
+        failures += judged(candidates, 0.1, "").statistic.failed
+    assert failures <= 4
+    assert ties or failures == 4
+
+
+def test_scores_of_a_normal_sample_reach_past_its_ranks():
+    values = 7 + 3 * stats.norm.ppf((np.arange(600) + 0.5) / 600)
+    values[-1] = 7 + 3 * 9
+    assert normal_scores(values[:, None])[:, 0] == pytest.approx((values - 7) / 3, rel=0.01)
