@@ -57,7 +57,7 @@ def _distributions(axes: Axes, test: EpsilonTest) -> dict[str, Any]:
     inside = -test.epsilon * test.scalar, test.epsilon
     low, high = extent(after)
     low, high = min(low, inside[0]), max(high, inside[1])
-    low, high = low - 0.3 * (high - low) * test.scalar, high + 0.3 * (high - low)
+    low, high = low - 0.15 * (high - low) * test.scalar, high + 0.15 * (high - low)
     curves = [density(after)]
     entries = {"posterior": style.draw_curve(axes, curves[0], BLUE, fill=0.2, linewidth=2)}
     if before is not None:

@@ -1,6 +1,5 @@
 """The model's plate diagram, laid out here so that it needs no Graphviz."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import matplotlib.pyplot as plt
@@ -11,8 +10,9 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.transforms import Bbox
 
 from hierarchy.data.design import Design
-from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
 from hierarchy.description.model import Model
+from hierarchy.description.nodes import Name
 from hierarchy.errors import ModelError
 from hierarchy.plot import style
 from hierarchy.plot.style import GREY, INK, PALE, plain
@@ -21,8 +21,9 @@ from hierarchy.results.fit import Fit
 
 # All lengths are in inches, and y runs downward.
 _NODE_HEIGHT, _ROW, _GAP, _PAD, _CAPTION, _CHARACTER = 0.42, 0.78, 0.24, 0.14, 0.22, 0.078
-_MOST_ACROSS = 6
-_BENDS = (0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)
+_REACH = 0.07
+_MOST_ACROSS = 7
+_BENDS = sorted(np.arange(-12, 13) / 20, key=abs)
 
 
 @dataclass(eq=False)
@@ -78,50 +79,61 @@ def model(source: Model | Fit) -> Figure:
                 (child.x, child.y),
                 patchA=patches[parent],
                 patchB=patches[child],
-                connectionstyle=f"arc3,rad={_bend(parent, child, nodes)}",
+                connectionstyle=f"arc3,rad={_bend(parent, child, nodes, whole)}",
                 arrowstyle="-|>",
                 mutation_scale=9,
                 shrinkA=0,
                 color=INK,
                 linewidth=0.8,
+                zorder=2.5,
             )
             axes.add_patch(arrow)
     return figure
 
 
 def _nodes(model: Model, design: Design | None) -> list[_Node]:
-    def shown(names: list[str]) -> Iterator[str]:
-        for name in names:
-            entry = model.entries.get(name)
-            yield from shown(entry.names) if entry and entry.hidden else [name]
+    """A node for each line as it was declared, for each column, and for each correlation."""
 
     def title(name: str) -> str:
         return plain(column(design, name) if design else name, 22)
 
     nodes: dict[str, _Node] = {}
-    for entry in (entry for entry in model.entries.values() if not entry.hidden):
-        names = list(dict.fromkeys(shown(entry.names)))
-        # Entries come coarsest first, so a column sits with the coarsest one that uses it.
-        for name in (name for name in names if name not in nodes and name not in model.entries):
-            nodes[name] = _Node(title(name), "", entry.level, random=False, known=True)
-        observed = entry.random and entry.level == OBSERVED
-        fixed = not entry.random and not names
-        detail = entry.distribution.name if entry.random else f"= {entry.definition}" * fixed
-        nodes[entry.name] = _Node(
-            title(entry.name) if observed else plain(entry.name, 22),
-            plain(detail, 20),
-            entry.level,
-            entry.random,
-            observed or fixed,
-            [nodes[name] for name in names if name in nodes],
-        )
-    return list(nodes.values())
+    for level, declared in model.declared.items():
+        for key, written in declared.items():
+            own = list(key) if isinstance(key, tuple) else [key]
+            entry = Entry(own[0], level, model.known.get(key, written))
+            # Levels come coarsest first, so a column sits with the coarsest one that uses it.
+            for name in (name for name in entry.names if name not in nodes):
+                nodes[name] = _Node(title(name), "", level, random=False, known=True)
+            parents = list(dict.fromkeys(nodes[name] for name in entry.names))
+            if entry.random and entry.distribution.name == "Correlated":
+                for each in _correlations(model, own):
+                    nodes[each.name] = _Node(plain(each.name, 22), "LKJ", each.level, True, False)
+                    parents.append(nodes[each.name])
+            observed, fixed = entry.random and level == OBSERVED, not (entry.random or parents)
+            detail = entry.distribution.name if entry.random else f"= {entry.definition}" * fixed
+            name = title(key) if observed else plain(", ".join(own), 26)
+            node = _Node(name, plain(detail, 20), level, entry.random, observed or fixed, parents)
+            nodes |= dict.fromkeys(own, node)
+    return list(dict.fromkeys(nodes.values()))
+
+
+def _correlations(model: Model, names: list[str]) -> list[Entry]:
+    """Those between these effects: the entries that rest on the effects' own hidden unknowns."""
+    effects = model.unknowns(map(Name, names))
+    beneath = model.unknowns(node for name in effects for node in model.entries[name].nodes)
+    hidden = {name for name in beneath - effects if model.entries[name].hidden}
+    return [
+        entry
+        for entry in model.entries.values()
+        if entry.name.startswith("corr_") and hidden & model.unknowns(entry.nodes)
+    ]
 
 
 def _crossed(model: Model, design: Design | None) -> list[str]:
     """The `per` levels that do not fit into one chain from the groups down to the individuals."""
     chain, crossed = [GROUP], []
-    for level in model.per:
+    for level in (level for level in model.per if model.declared[level]):
         nested = design and design.nests(level, chain[-1]) and design.nests(INDIVIDUAL, level)
         (chain if nested else crossed).append(level)
     return crossed
@@ -168,33 +180,37 @@ def _laid_out(nodes: list[_Node], model: Model, design: Design | None) -> dict[s
     at = {level: [node for node in nodes if node.level == level] for level in model.declared}
     crossed = _crossed(model, design)
     stack = [level for level in model.declared if level not in crossed]
+    stack = [level for level in stack if at[level] or level not in model.per]
     plated = [level for level in stack if level != SHARED]
     if not (design.grouped if design else at[GROUP]):
         plated.remove(GROUP)
+    # A level that an individual's entry uses holds whole individuals.
+    used = {parent.level for node in at[INDIVIDUAL] for parent in node.parents}
+    holds = {level: INDIVIDUAL if level in used else OBSERVED for level in crossed}
+    room = {level: _REACH * min(len(crossed), 2) for level in holds.values()}
     top = 0.0
     for level in stack:
-        top = _place(at[level], top + _PAD * (level in plated) + 0.1 * (level == OBSERVED))
+        top = _place(at[level], top + _PAD * (level in plated) + room.get(level, 0))
     plates: dict[str, Bbox] = {}
-    rows = Bbox.union([node.box for node in at[OBSERVED]]).padded(0.06)
-    inner = [rows.padded(0.05 * len(crossed))]
+    inner: list[Bbox] = []
     for level in reversed(plated):
         plates[level] = _around([*inner, *(n.box for n in at[level])], _caption(level, design))
-        inner = [plates[level]]
+        inner = [plates[level].padded(room.get(level, 0))]
     edges = {1: inner[0].x1, -1: inner[0].x0}
-    for turn, level in enumerate(level for level in crossed if at[level]):
+    for turn, level in enumerate(crossed):
         side = 1 if turn != 1 else -1
-        _place(at[level], rows.y1 - 0.06 - _NODE_HEIGHT / 2)
+        _place(at[level], max(node.y for node in at[holds[level]]))
         own = _around([node.box for node in at[level]], _caption(level, design))
         shift = edges[side] + side * 0.1 - (own.x0 if side > 0 else own.x1)
         for node in at[level]:
             node.x += shift
-        own = own.translated(shift, 0)
-        plates[level] = Bbox.union([own, rows.padded(0.05 * turn)]) if turn < 2 else own
+        own, rows = own.translated(shift, 0), plates[holds[level]].padded(_REACH * (turn + 1))
+        plates[level] = Bbox.union([own, rows]) if turn < 2 else own
         edges[side] = own.x1 if side > 0 else own.x0
     return plates
 
 
-def _bend(parent: _Node, child: _Node, nodes: list[_Node]) -> float:
+def _bend(parent: _Node, child: _Node, nodes: list[_Node], page: Bbox) -> float:
     """The least curvature that takes an arrow past the other nodes."""
     start, end = np.array([parent.x, parent.y]), np.array([child.x, child.y])
     t = np.linspace(0, 1, 40)[:, None]
@@ -203,7 +219,8 @@ def _bend(parent: _Node, child: _Node, nodes: list[_Node]) -> float:
     def hits(bend: float) -> int:
         control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
         path = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
-        return sum(box.count_contains(path) for box in others)
+        astray = len(path) - page.count_contains(path)
+        return astray + sum(box.count_contains(path) for box in others)
 
     return min(_BENDS, key=hits)
 

@@ -18,7 +18,7 @@ from hierarchy.plot import style
 from hierarchy.plot.people import MOST_GROUPS
 from hierarchy.plot.style import BLUE, GREY, INK, PALE, RED, plain
 
-_ACROSS = 4
+_ACROSS = 5
 _MOST_OUTCOMES = 3
 _MOST_DRAWN = 300
 _MOST_NAMED = 3
@@ -32,7 +32,7 @@ def check(checks: Checks) -> Figure:
     if not outcomes and not checks.statistics:
         raise ModelError("No check applies to this fit, so there is nothing to draw.")
     rows = len(outcomes) + -(-len(checks.statistics) // _ACROSS)
-    figure = style.blank(0.6 + 1.65 * rows)
+    figure = style.blank(0.6 + 1.8 * rows)
     grid = figure.add_gridspec(rows, _ACROSS)
     entries: dict[str, Any] = {
         "the data": Line2D([], [], color=BLUE, marker="o", markersize=3),
@@ -87,7 +87,7 @@ def _statistic(axes: Axes, name: str, statistic: Statistic) -> None:
     verdict = "FAILED" if statistic.failed else "passed"
     title = f"{name}\n{verdict}, p = {statistic.p_value:.2g}"
     axes.set_title(title, size=8.5, color=RED if statistic.failed else INK)
-    axes.set_xlabel(plain(statistic.label, 29, 3), size=7.5, color=GREY)
+    axes.set_xlabel(plain(statistic.label, 23, 4), size=7, color=GREY)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=3)
+    axes.locator_params(axis="x", nbins=2)

@@ -51,7 +51,7 @@ def plan(result: Plan) -> Figure:
         top = np.clip(axes.get_ylim()[1], 0.1, 1) if outcome == "misleading" else 1
         axes.set_ylim(-0.03 * top, 1.03 * top)
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, 0))
-        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 5, 10])
+        axes.locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     style.legend(figure, entries)
     note = (
         f"Evidence is a Bayes factor of {result.threshold:g} or more. Bars are two simulation "

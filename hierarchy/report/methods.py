@@ -94,7 +94,11 @@ def _inference(fit: Fit) -> str:
             f"{run['target_accept']:g}{kept}."
         )
     if fit.method == "gibbs":
-        return f"We sampled the posterior by Gibbs sampling in PyMC {used['pymc']}: {draws}."
+        kept = f", keeping one sweep in {settings['thinning']}" * (settings["thinning"] > 1)
+        return (
+            f"We used Gibbs sampling in PyMC {used['pymc']}: {draws} after {settings['tune']:,} "
+            f"tuning sweeps{kept}."
+        )
     how = "in closed form" if fit.integrator and fit.integrator.closed_form else "by quadrature"
     if fit.method == "exact":
         return f"The population was taken as known, and each posterior was computed {how}."
@@ -118,9 +122,10 @@ def _convergence(fit: Fit) -> str:
     figures, sentence = fit.diagnostics.figures, ""
     if fit.method in SAMPLERS:
         diverged = figures.get("divergences")
+        least = min(figures["ess_bulk"], figures["ess_tail"])
         sentence = (
             f"R-hat was at most {figures['r_hat']:.3f} and the effective sample size at least "
-            f"{min(figures['ess_bulk'], figures['ess_tail']):,.0f} (ArviZ {library_versions(fit)['arviz']})"
+            f"{least:,.0f} (ArviZ {library_versions(fit)['arviz']})"
             + ("." if diverged is None else f", with {_counted(int(diverged), 'divergence')}.")
         )
     return sentence + ("" if fit.diagnostics.ok else " THE FIT FAILED ITS CHECKS.")
