@@ -65,7 +65,11 @@ CASES = {
     ),
     "many": Case("beta", BETA, {"alpha": 4, "beta": 2}, lambda rng: trials(5000, 40), 5),
     "logit": Case(
-        "logit", LOGIT, {"mu": 0.8, "tau": 0.7}, lambda rng: trials(200, rng.integers(20, 81, 200)), 3
+        "logit",
+        LOGIT,
+        {"mu": 0.8, "tau": 0.7},
+        lambda rng: trials(200, rng.integers(20, 81, 200)),
+        3,
     ),
     "psychometric": Case(
         "psychometric",

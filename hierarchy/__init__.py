@@ -13,6 +13,7 @@ from hierarchy.methods.empirical import Empirical
 from hierarchy.methods.exact import Exact
 from hierarchy.methods.gibbs import Gibbs
 from hierarchy.methods.nuts import Nuts
+from hierarchy.report import report
 from hierarchy.results.fit import Fit
 
 Bernoulli = common("Bernoulli")
@@ -52,8 +53,9 @@ _ON_USE = {
     "epsilon_pairs": "analysis.epsilon", "hypotheses": "analysis.hypotheses",
     "sensitivity": "analysis.sensitivity", "plan": "analysis.planning",
     "calibrate": "analysis.calibration", "check": "analysis.checks",
-    "compare": "analysis.comparison", "predict": "analysis.prediction", "report": "report",
-    "copy_template": "templates", "plot": "plot", "criterion": "analysis.fitted",
+    "compare": "analysis.comparison", "predict": "analysis.prediction",
+    "copy_template": "templates", "plot": "plot", "criterion_profile": "analysis.fitted",
+    "candidate_scores": "analysis.fitted",
 }  # fmt: skip
 
 

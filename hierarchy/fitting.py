@@ -124,7 +124,18 @@ def _collapsed_or_nuts(job: Job, collapsed: Collapsed) -> Fit:
     second = Nuts().run(job)
     note = "The collapsed sampler failed its checks and handed over to NUTS."
     second = replace(second, diagnostics=second.diagnostics.noting(note))
-    return second if second.diagnostics.ok or not first else first
+    if not first:
+        return second
+    return second if second.diagnostics.ok and _covers(second, first) else first
+
+
+def _covers(nuts: Fit, collapsed: Fit) -> bool:
+    """Whether NUTS went wherever the collapsed chains did. Its checks cannot see a missed hump."""
+    for name, draws in collapsed.gamma.items():
+        low, high = np.quantile(nuts.gamma[name], [0.001, 0.999], axis=0)
+        if ((draws < low) | (draws > high)).mean(axis=0).max() > 0.02:
+            return False
+    return True
 
 
 def _requested(method: str | Method, job: Job) -> Method:

@@ -17,7 +17,9 @@ def run(kind, table, seed):
         cells["subject"], terms = cells.index, "1 + (1 | subject)"
     else:
         terms = "level + (level | subject)"
-    model = bmb.Model(f"p(k, n) ~ {terms}", cells, family="binomial", priors=priors, noncentered=False)
+    model = bmb.Model(
+        f"p(k, n) ~ {terms}", cells, family="binomial", priors=priors, noncentered=False
+    )
     tree = model.fit(DRAWS, chains=CHAINS, cores=CORES, random_seed=seed, progressbar=False)
     return {name: x.values for name, x in tree.posterior.data_vars.items()}
 

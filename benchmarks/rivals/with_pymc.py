@@ -23,7 +23,9 @@ def written(kind, form, data):
             if form == "collapsed":
                 pm.BetaBinomial("y", alpha=alpha, beta=beta, n=d["n"], observed=d["k"])
             else:
-                pm.Binomial("y", d["n"], pm.Beta("theta", alpha, beta, shape=count), observed=d["k"])
+                pm.Binomial(
+                    "y", d["n"], pm.Beta("theta", alpha, beta, shape=count), observed=d["k"]
+                )
         elif kind == "normal":
             mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
             if form == "collapsed":
@@ -44,7 +46,9 @@ def written(kind, form, data):
 
 
 def _draws(kind, form, data, tree, seed):
-    return finished(kind, form, data, {n: tree.posterior[n].values for n in wanted(kind, form)}, seed)
+    return finished(
+        kind, form, data, {n: tree.posterior[n].values for n in wanted(kind, form)}, seed
+    )
 
 
 def by_nutpie(kind, form, compiled, table, seed):
@@ -64,7 +68,12 @@ def by_nutpie(kind, form, compiled, table, seed):
 def by_sample(kind, form, table, seed):
     data = merged(kind, table)
     tree = pm.sample(
-        DRAWS, chains=CHAINS, cores=CORES, random_seed=seed, quiet=True, model=written(kind, form, data)
+        DRAWS,
+        chains=CHAINS,
+        cores=CORES,
+        random_seed=seed,
+        quiet=True,
+        model=written(kind, form, data),
     )
     return _draws(kind, form, data, tree, seed)
 

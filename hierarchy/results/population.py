@@ -21,9 +21,10 @@ from hierarchy.description.nodes import Name, Node
 from hierarchy.description.shapes import Shapes
 from hierarchy.errors import ModelError
 from hierarchy.laws import TABLE, Law
-from hierarchy.laws.bounded import Dirichlet
-from hierarchy.laws.positive import Gamma
+from hierarchy.laws.bounded import BELOW_ONE, Dirichlet
+from hierarchy.laws.positive import SMALLEST, Gamma
 from hierarchy.laws.real import Normal
+from hierarchy.laws.supports import OpenUnit, Positive
 from hierarchy.laws.wrappers import invert
 
 _MANY_CONTEXTS = 128
@@ -54,7 +55,13 @@ def _at_scores(law: Law, scores: np.ndarray) -> np.ndarray:
     if isinstance(law, Dirichlet):
         parts = np.maximum(Gamma(alpha=law.a, beta=1.0).ppf(special.ndtr(scores)), 1e-300)
         return parts / parts.sum(axis=-1, keepdims=True)
-    return law.ppf(special.ndtr(scores))
+    quantiles = law.ppf(special.ndtr(scores))
+    # A quantile that rounds onto the edge of the support would have no logarithm or logit.
+    if isinstance(law.support, OpenUnit | Positive):
+        return np.clip(
+            quantiles, SMALLEST, BELOW_ONE if isinstance(law.support, OpenUnit) else None
+        )
+    return quantiles
 
 
 def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -165,7 +165,8 @@ class Quantity:
     def spans_units(self) -> bool:
         """Whether it holds a population quantity, or picks a group or other unit by its label."""
         return any(
-            isinstance(node, Population) or (isinstance(node, Index) and self._layout.unit_keys(node))
+            isinstance(node, Population)
+            or (isinstance(node, Index) and self._layout.unit_keys(node))
             for node in self.node.walk()
         )
 

@@ -80,6 +80,12 @@ def _heavy_tailed(draws: np.ndarray) -> bool:
     from arviz_stats.base import array_stats
 
     low, high = np.quantile(draws, [0.05, 0.95])
-    if len(draws) < 100 or np.ptp(draws) <= 8 * (high - low):
+    if len(draws) < 100:
         return False
-    return bool(array_stats.pareto_khat(draws[None], r_eff=1) > UNSTABLE_TAIL)
+    for tail in (draws - high, low - draws):
+        far = np.sort(tail[tail > 0])
+        # A tail that piles up on a bound is not heavy, and ArviZ cannot fit it.
+        reaches = len(far) > 2 and far[-1] > max(3.5 * (high - low), far[len(far) // 2])
+        if reaches and array_stats.pareto_khat(tail[None], r_eff=1, tail="right") > UNSTABLE_TAIL:
+            return True
+    return False

@@ -66,7 +66,8 @@ def as_tree(
         stats = {name: (("chain", "draw"), x) for name, x in sample_stats.items()}
         groups["sample_stats"] = _dataset(design, stats, **steps)
     observed = {e.name: (design.dims(e), design.outcomes[e.name]) for e in model.outcomes}
-    groups["observed_data"] = _dataset(design, observed)
+    if design.weights is None:  # Reduced rows only stand in for the table's.
+        groups["observed_data"] = _dataset(design, observed)
     known = {
         entry.name: (
             design.dims(entry),

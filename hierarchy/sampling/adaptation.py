@@ -81,12 +81,23 @@ class Adaptation:
         self.rounds = 0
         self._good: list[tuple[np.ndarray, np.ndarray]] = []
         self._scouted = False
+        self._patches: list[Mixture] = []
 
     def proposal(self, caution: float) -> Mixture:
         """`caution` is the share of each of the two parts that look beyond the known posterior."""
         centre, scatter = self.body.overall()
         wide = Mixture.single(centre, 4 * scatter, 2)
-        return Mixture.of((1 - 2 * caution, self.body), (caution, wide), (caution, self.scout))
+        patches = ((0.02, patch) for patch in self._patches)
+        return Mixture.of(
+            (1 - 2 * caution, self.body), (caution, wide), (caution, self.scout), *patches
+        )
+
+    def patch(self, sample: Sample) -> None:
+        """Covers the heaviest points for good. EM would drop a hump with so little mass."""
+        _, scatter = self.body.overall()
+        for point in sample.points.T[np.argsort(sample.log_weights())[-3:]]:
+            sizes = (Mixture.single(point, scatter * size, 3) for size in (0.3, 0.01))
+            self._patches.append(Mixture.of(*((1, part) for part in sizes)))
 
     @ops.quietly
     def sample(self, count: int, caution: float) -> Sample:

@@ -54,7 +54,9 @@ class Mixture:
         """Independent draws, sorted by component."""
         points = rng.standard_normal((self.centres.shape[1], count))
         start = 0
-        for c, n in enumerate(rng.multinomial(count, self.shares)):
+        # rng.multinomial branches at a share of ½, so rounding in the data would change the draws.
+        below = np.searchsorted(np.sort(rng.random(count)), np.cumsum(self.shares[:-1]))
+        for c, n in enumerate(np.diff(below, prepend=0, append=count)):
             part, nu = points[:, start : start + n], self.freedoms[c]
             part *= np.sqrt(nu / 2 / rng.standard_gamma(nu / 2, n))
             part[:] = self._factors[c] @ part + self.centres[c, :, None]

@@ -65,6 +65,7 @@ class Posterior:
             weights = np.exp(self._last.log_weights() - self._last.log_weights().max())
             earlier = (len(weights) // chains - WARMUP) // draws
             thinning = max(2 * earlier, int(2 * len(weights) / effective_size(weights)))
+            self.adaptation.patch(self._last)
             self.adaptation.learn(self._last)
             self.adaptation.batch *= 2
         if not self.adaptation.settle():

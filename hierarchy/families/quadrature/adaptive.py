@@ -49,7 +49,9 @@ class Rule:
         if np.array_equal(self.centre, self.other_centre):
             grown = np.exp(t / 2)
             shrunk = 1 / grown
-            return self.centre + self.scale / 2 * (grown - shrunk), self.scale / 4 * (grown + shrunk)
+            return self.centre + self.scale / 2 * (grown - shrunk), self.scale / 4 * (
+                grown + shrunk
+            )
         up, down = (self.scale + self.other_scale * np.exp(sign * t) for sign in (1, -1))
         apart = (self.other_centre - self.centre) / (np.sqrt(up) * np.sqrt(down))
         first = np.log(up / down) / 2 + np.arcsinh(apart)
@@ -68,7 +70,9 @@ class Table:
     log_integral: np.ndarray
 
     def __getitem__(self, pairs: np.ndarray) -> "Table":
-        return Table(self.rule[pairs], self.u[:, pairs], self.weights[:, pairs], self.log_integral[pairs])
+        return Table(
+            self.rule[pairs], self.u[:, pairs], self.weights[:, pairs], self.log_integral[pairs]
+        )
 
     @property
     def step(self) -> np.ndarray:
@@ -143,7 +147,9 @@ def integrate(integrand: Integrand, data: Peaks) -> Iterator[tuple[np.ndarray, T
             table = tabulate(integrand if whole else integrand.subset(these), rule[these], nodes)
             short = table.weights[[0, -1]] > TAIL * table.step
             # Rounding in u, and in a log density of great size, sets a floor on the error.
-            noise = 1e-15 * (np.abs(table.rule.centre) / table.rule.scale + np.abs(table.log_integral))
+            noise = 1e-15 * (
+                np.abs(table.rule.centre) / table.rule.scale + np.abs(table.log_integral)
+            )
             coarse = np.abs(2 * table.weights[::2].sum(axis=0) - 1) > TOLERANCE + 10 * noise
             failed = (short.any(axis=0) | coarse) & ~table.rule.point & (nodes < MOST_NODES)
             failed &= noise < 1e-2

@@ -48,7 +48,9 @@ class Grid:
         low = max(np.quantile(centre - 8 * spread, 0.005), (peaks.centre[peaked] - margin).min())
         high = min(np.quantile(centre + 8 * spread, 0.995), (peaks.centre[peaked] + margin).max())
         narrow = np.quantile(peaks.width[peaked], 0.01, method="lower")
-        nodes = (high - low) * _STEPS_PER_WIDTH * np.hypot(1 / narrow, 1 / np.quantile(spread, 0.002))
+        nodes = (
+            (high - low) * _STEPS_PER_WIDTH * np.hypot(1 / narrow, 1 / np.quantile(spread, 0.002))
+        )
         if not (high > low and (high - low) * _STEPS_PER_WIDTH / narrow < most):
             return None
         # Very narrow draws of Q would make the grid dear for all the others.
@@ -112,7 +114,9 @@ class Grid:
         edges = self.u[0] + step * np.arange((len(self.u) - 1) * _FINER + 1)
         ceiling = np.interp(edges, self.u, np.maximum(ceiling, -1e6))
         # Between nodes, log Q can rise above its chord by about an eighth of its curvature.
-        ceiling = np.maximum(ceiling[1:], ceiling[:-1]) + (self.step / prior.guess()[1].min()) ** 2 / 4
+        ceiling = (
+            np.maximum(ceiling[1:], ceiling[:-1]) + (self.step / prior.guess()[1].min()) ** 2 / 4
+        )
 
         def job(task: tuple[slice, np.random.Generator]) -> None:
             part, generator = task
@@ -126,7 +130,9 @@ class Grid:
                 cell = np.searchsorted(ladder, individual + rung) - individual * len(ceiling)
                 cell = np.clip(cell, 0, len(ceiling) - 1)
                 proposed = edges[cell] + step * within
-                accepted = np.log(chance) + ceiling[cell] < self.prior.subset(draw).log_prior(proposed)
+                accepted = np.log(chance) + ceiling[cell] < self.prior.subset(draw).log_prior(
+                    proposed
+                )
                 u[part][individual, draw] = np.where(accepted, proposed, np.nan)
                 individual, draw = individual[~accepted], draw[~accepted]
                 if len(draw) < 20:

@@ -24,11 +24,15 @@ class Problem:
         self.likelihood = Likelihood(model, design)
         self.everyone = Site.of(design, INDIVIDUAL)
         self.blocks = [block for block in self.likelihood.blocks if isinstance(block, Rows)]
-        self.counts = [np.bincount(b.individuals, minlength=len(self.everyone)) for b in self.blocks]
+        self.counts = [
+            np.bincount(b.individuals, minlength=len(self.everyone)) for b in self.blocks
+        ]
         self.starts = [np.cumsum(count) - count for count in self.counts]
         self.rows = sum(self.counts)
 
-    def laid_out(self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site) -> Values:
+    def laid_out(
+        self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site
+    ) -> Values:
         """γ along a site, where each place has a draw of its own."""
         local = {}
         for name in names & gamma.keys():
@@ -72,12 +76,16 @@ class Integrand:
     @cached_property
     def _blocks(self) -> Sequence[tuple[Rows, Values, np.ndarray, np.ndarray]]:
         problem, blocks = self.problem, []
-        for block, counts, starts in zip(problem.blocks, problem.counts, problem.starts, strict=True):
+        for block, counts, starts in zip(
+            problem.blocks, problem.counts, problem.starts, strict=True
+        ):
             count = counts[self.individuals]
             pair = np.repeat(np.arange(len(self)), count)
             shift = starts[self.individuals] - (np.cumsum(count) - count)
             rows = block.subset(np.arange(len(pair)) + shift[pair])
-            local = problem.laid_out(self.gamma, problem.outcome_unknowns, self.draws[pair], rows.site)
+            local = problem.laid_out(
+                self.gamma, problem.outcome_unknowns, self.draws[pair], rows.site
+            )
             blocks.append((rows, local, pair, count))
         return blocks
 

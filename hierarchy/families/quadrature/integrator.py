@@ -17,7 +17,7 @@ from hierarchy.families.quadrature import adaptive
 from hierarchy.families.quadrature.adaptive import Table
 from hierarchy.families.quadrature.grid import Grid
 from hierarchy.families.quadrature.integrand import Integrand, Problem
-from hierarchy.families.quadrature.peaks import Peaks
+from hierarchy.families.quadrature.peaks import STENCIL, Peaks
 from hierarchy.families.quadrature.tabulated import Tabulated
 from hierarchy.laws import TABLE, Law
 from hierarchy.laws.supports import Positive
@@ -46,7 +46,9 @@ def _mentions(model: Model, node: Node) -> int:
             return max(counts)
         case Call("**", (base, power)):
             law = TABLE.get(theta.distribution.name)
-            signed = model.resolved(base) != Name(theta.name) or not isinstance(law and law.support, Positive)
+            signed = model.resolved(base) != Name(theta.name) or not isinstance(
+                law and law.support, Positive
+            )
             return 2 if counts[0] and (signed or not isinstance(power, Number)) else sum(counts)
         case Call(function) if function not in _MONOTONE:
             return 2
@@ -75,7 +77,12 @@ class Quadrature(Integrator):
         self.model, self.design = model, design
         self.problem = Problem(model, design)
         self._name = self.problem.theta.name
-        bounds = [n for d in self.problem.theta.distribution.within() for k, n in d.arguments if k in _BOUNDS]
+        bounds = [
+            n
+            for d in self.problem.theta.distribution.within()
+            for k, n in d.arguments
+            if k in _BOUNDS
+        ]
         self._steady = not self.problem.outcome_unknowns and not model.unknowns(bounds)
         """Whether the likelihood, as a function of θ's free coordinate, is free of γ."""
         self._distinct: dict[int | None, tuple[np.ndarray, np.ndarray, float]] = {}
@@ -120,9 +127,15 @@ class Quadrature(Integrator):
 
         def run(part: slice) -> list[tuple[np.ndarray, R]]:
             some = integrand.subset(part)
-            peaks = self._peaks[some.individuals] if self._steady else adaptive.likelihood_peaks(some)
+            peaks = (
+                self._peaks[some.individuals] if self._steady else adaptive.likelihood_peaks(some)
+            )
             tables = adaptive.integrate(some, peaks)
-            return [(at + part.start, job(some.subset(at), t, at + part.start)) for at, t in tables if len(at)]
+            return [
+                (at + part.start, job(some.subset(at), t, at + part.start))
+                for at, t in tables
+                if len(at)
+            ]
 
         rows = max(int(self.problem.rows.mean()), 1)
         parts = parallel.slices(len(integrand), rows, _PAIRS_AT_ONCE)
@@ -159,13 +172,17 @@ class Quadrature(Integrator):
     def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
         if group not in self._distinct:
             members = self.members(group)
-            _, first, counts = np.unique(self._profiles[0][members], return_index=True, return_counts=True)
+            _, first, counts = np.unique(
+                self._profiles[0][members], return_index=True, return_counts=True
+            )
             constant = self.problem.likelihood.constants[members].sum()
             self._distinct[group] = members[first], counts.astype(float), constant
         individuals, counts, constant = self._distinct[group]
         total = np.full(parallel.draw_count(gamma), constant)
         for part in parallel.slices(len(individuals), len(total), 2**22):
-            total += np.einsum("k,ks->s", counts[part], self._log_marginals(gamma, individuals[part]))
+            total += np.einsum(
+                "k,ks->s", counts[part], self._log_marginals(gamma, individuals[part])
+            )
         return np.fmax(total, -np.inf)
 
     @ops.quietly
@@ -173,16 +190,24 @@ class Quadrature(Integrator):
         chosen = self.chosen(individuals)
         profile, first = self._profiles
         kinds, place = np.unique(profile[chosen], return_inverse=True)
-        return self._log_marginals(gamma, first[kinds])[place].T + self.problem.likelihood.constants[chosen]
+        return (
+            self._log_marginals(gamma, first[kinds])[place].T
+            + self.problem.likelihood.constants[chosen]
+        )
 
     @ops.quietly
     def conditional(self, gamma: Values, individuals: np.ndarray | None = None) -> dict[str, Law]:
         chosen, draws = self.chosen(individuals), parallel.draw_count(gamma)
-        integrand = Integrand(self.problem, gamma, np.repeat(np.arange(draws), len(chosen)), np.tile(chosen, draws))
+        integrand = Integrand(
+            self.problem, gamma, np.repeat(np.arange(draws), len(chosen)), np.tile(chosen, draws)
+        )
         found = list(self._adaptively(lambda _, table, __: (table.rule, len(table.u)), integrand))
         order = np.argsort(np.concatenate([at for at, _ in found]))
         rule = adaptive.Rule(
-            *(np.concatenate([getattr(r, f.name) for _, (r, _) in found])[order] for f in fields(adaptive.Rule))
+            *(
+                np.concatenate([getattr(r, f.name) for _, (r, _) in found])[order]
+                for f in fields(adaptive.Rule)
+            )
         )
         # One number of nodes serves all pairs: as many as the hardest needs, within a budget.
         needed = max(2 * adaptive.FIRST_NODES - 1, *(nodes for _, (_, nodes) in found))
@@ -192,12 +217,19 @@ class Quadrature(Integrator):
             lambda part: adaptive.tabulate(integrand.subset(part), rule[part], nodes),
             parallel.slices(len(integrand), nodes * rows, 2**18),
         )
-        parts = (np.concatenate([getattr(t, name) for t in tables], axis=-1) for name in ("u", "weights", "log_integral"))
+        parts = (
+            np.concatenate([getattr(t, name) for t in tables], axis=-1)
+            for name in ("u", "weights", "log_integral")
+        )
         return {self._name: Tabulated(integrand, Table(rule, *parts), (draws, len(chosen)))}
 
     @ops.quietly
     def draw(
-        self, gamma: Values, rng: np.random.Generator, count: int, individuals: np.ndarray | None = None
+        self,
+        gamma: Values,
+        rng: np.random.Generator,
+        count: int,
+        individuals: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         chosen = self.chosen(individuals)
         if parallel.draw_count(gamma) < count:
@@ -212,11 +244,15 @@ class Quadrature(Integrator):
         def invert(integrand: Integrand, table: Table, at: np.ndarray) -> np.ndarray:
             return Tabulated(integrand, table, (len(at),)).ppf(levels[at])
 
-        for at, values in self._adaptively(invert, Integrand(self.problem, gamma, draws, chosen[who])):
+        for at, values in self._adaptively(
+            invert, Integrand(self.problem, gamma, draws, chosen[who])
+        ):
             theta[who[at], draws[at]] = values
         return {self._name: np.ascontiguousarray(theta.T)}
 
-    def _draw_at_one(self, gamma: Values, rng: np.random.Generator, count: int, chosen: np.ndarray) -> np.ndarray:
+    def _draw_at_one(
+        self, gamma: Values, rng: np.random.Generator, count: int, chosen: np.ndarray
+    ) -> np.ndarray:
         theta = np.empty((count, len(chosen)))
         for part in parallel.slices(len(chosen), count):
             levels = rng.random((count, 1, part.stop - part.start))
@@ -232,7 +268,14 @@ class Quadrature(Integrator):
         for _ in range(5):
             left, middle, right = integrand.log_likelihood(np.array([u - step, u, u + step]))
             u = u + step * np.clip((right - left) / 2 / (2 * middle - left - right), -1e3, 1e3)
-        return {self._name: integrand.value(u).value}
+        # A likelihood that levels off is greatest in the limit, as for a perfect score.
+        reach = 50 + 10 * np.nan_to_num(self._peaks.width, posinf=0)
+        left, middle, right = integrand.log_likelihood(self._peaks.centre + reach * STENCIL)
+        falls, rises = left >= middle, right >= middle
+        u = np.select([falls & rises, rises, falls], [np.nan, np.inf, -np.inf], u)
+        x = integrand.value(u).value
+        # Values are held just inside their support, and a limit lies on its edge.
+        return {self._name: np.where(np.isinf(u), np.where(x > 1e100, np.inf, x.round(12)), x)}
 
     def cost(self) -> float:
         first = self._profiles[1]

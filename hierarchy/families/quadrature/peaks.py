@@ -8,7 +8,7 @@ import numpy as np
 from hierarchy.families.quadrature.integrand import Integrand
 
 _STEPS = 120
-_STENCIL = np.array([[-1.0], [0.0], [1.0]])
+STENCIL = np.array([[-1.0], [0.0], [1.0]])
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def climb(
     active, best, height = np.arange(len(centre)), centre, found.height.copy()
     levels = np.zeros(len(centre), int)
     for _ in range(_STEPS):
-        left, middle, right = values = function(integrand, centre + width * _STENCIL)
+        left, middle, right = values = function(integrand, centre + width * STENCIL)
         top = values.max(axis=0)
         overshot = top < height - 0.5
         best = np.where(top > height, centre + width * (values.argmax(axis=0) - 1), best)
@@ -43,7 +43,9 @@ def climb(
         straddles = (middle >= top) & np.isfinite(middle)
         done = ~overshot & (curve > 0.2) & (curve < 5) & (np.abs(step) < 0.6)
         # A function that gains nothing, however far the search reaches, has levelled off.
-        levels = np.where((gained > 1e-9) | (straddles & (np.maximum(left, right) < middle - 1e-9)), 0, levels + 1)
+        levels = np.where(
+            (gained > 1e-9) | (straddles & (np.maximum(left, right) < middle - 1e-9)), 0, levels + 1
+        )
         level = (levels > 12) & np.isfinite(height)
 
         resized = width * np.clip(np.nan_to_num(curve**-0.5, nan=8.0), 1 / 30, 8)

@@ -29,7 +29,9 @@ class Tabulated(Law):
     @ops.quietly
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """Values of θ and their weights, each with a leading axis of nodes."""
-        return self._shaped(self.integrand.value(self.table.u).value), self._shaped(self.table.weights)
+        return self._shaped(self.integrand.value(self.table.u).value), self._shaped(
+            self.table.weights
+        )
 
     def mean(self) -> Array:
         values, weights = self.nodes()
@@ -87,6 +89,10 @@ class Tabulated(Law):
         s = np.clip(np.nan_to_num((p - a) / (b + c + d)), 0, 1)
         for _ in range(3):
             miss = a + s * (b + s * (c + s * d)) - p
-            s = np.clip(s - np.nan_to_num(miss / (b + s * (2 * c + 3 * s * d)), posinf=0, neginf=0), 0, 1)
+            s = np.clip(
+                s - np.nan_to_num(miss / (b + s * (2 * c + 3 * s * d)), posinf=0, neginf=0), 0, 1
+            )
         u = table.rule.u(table.rule.low + (cell + s) * table.step)[0]
-        return self._shaped(self.integrand.value(np.where(table.rule.point, table.rule.centre, u)).value)
+        return self._shaped(
+            self.integrand.value(np.where(table.rule.point, table.rule.centre, u)).value
+        )

@@ -1,0 +1,116 @@
+"""Quadrature against SciPy's adaptive rule, applied to densities that are written out."""
+
+import numpy as np
+import pytest
+from helpers import assert_mean, fitted, one_row_each
+from scipy import integrate, special, stats
+
+import hierarchy as hy
+from hierarchy.data.reading import read
+from hierarchy.families import integrator
+from hierarchy.families.quadrature.adaptive import TOLERANCE
+
+PAIRS = {
+    "logit-normal": (
+        hy.Normal("m", "s"),
+        hy.Binomial("n", "invlogit(z)"),
+        stats.norm,
+        lambda x, n, z: stats.binom.logpmf(x, n, special.expit(z)),
+    ),
+    "Poisson-lognormal": (
+        hy.Normal("m", "s"),
+        hy.Poisson("n * exp(z)"),
+        stats.norm,
+        lambda x, n, z: stats.poisson.logpmf(x, n * np.exp(np.minimum(z, 200))),
+    ),
+    "Student-t effects": (
+        hy.StudentT(3, "m", "s"),
+        hy.Normal("z", "1 / sqrt(n)"),
+        lambda m, s: stats.t(3, m, s),
+        lambda x, n, z: stats.norm.logpdf(x, z, n**-0.5),
+    ),
+}
+ROWS = one_row_each(x=[0, 1, 0, 13, 40, 0, 61_000], n=[1, 1, 40, 40, 40, 100_000, 100_000])
+
+
+def model_of(name):
+    q, p, *_ = PAIRS[name]
+    group = {"m": hy.Normal(0, 2), "s": hy.HalfNormal(1)}
+    return hy.Model(group=group, individual={"z": q}, observed={"x": p})
+
+
+def table_of(name):
+    return ROWS.assign(x=ROWS["x"] / ROWS["n"] * 5) if "Student" in name else ROWS
+
+
+@np.errstate(all="ignore")
+def by_scipy(name, x, n, m, s):
+    """The log marginal and the posterior mean."""
+    *_, prior, likelihood = PAIRS[name]
+
+    def log_density(z):
+        return prior(m, s).logpdf(z) + likelihood(x, n, z)
+
+    coarse = np.unique(np.r_[np.linspace(-40, 40, 40_001), m + s * np.linspace(-60, 60, 2001)])
+    heights = log_density(coarse)
+    ladder = np.outer([-1, 1], np.geomspace(min(s, 1e-3) / 10, 1e3, 60)).ravel()
+    edges = np.unique(np.r_[coarse[heights.argmax()] + ladder, m + ladder].round(12))
+
+    def total(power):
+        def integrand(z):
+            return z**power * np.exp(log_density(z) - heights.max())
+
+        return integrate.tanhsinh(integrand, edges[:-1], edges[1:], maxlevel=4).integral.sum()
+
+    return np.log(total(0)) + heights.max(), total(1) / total(0)
+
+
+@pytest.mark.parametrize("s", [1e-6, 0.05, 1, 6])
+@pytest.mark.parametrize("name", PAIRS)
+def test_known_gamma(name, s):
+    table = table_of(name)
+    fit = fitted(model_of(name).given(m=0.4, s=s), table, draws=10)
+    logs, means = np.array([by_scipy(name, r.x, r.n, 0.4, s) for r in table.itertuples()]).T
+    assert fit.method == "exact"
+    np.testing.assert_allclose(fit.integrator.pointwise({})[0], logs, atol=1e-5, rtol=1e-8)
+    each = fit.individuals()
+    assert np.all(np.abs(each["mean"] - means) < 1e-3 * each["sd"])
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_shared_grid_agrees_with_each_pairs_own_nodes(name):
+    model, rng = model_of(name), np.random.default_rng(1)
+    design = one_row_each(n=rng.integers(1, 80, 60))
+    table = hy.simulate(model.given(m=0.5, s=1.2), design, individual="individual", seed=1)
+    found = integrator(model, read(model, table, individual="individual"))
+    gamma = {"m": rng.normal(0.5, 1, (300, 1)), "s": rng.lognormal(-0.5, 1.5, (300, 1))}
+    alone = [found.pointwise(gamma, np.array([k]))[:, 0] for k in range(60)]
+    np.testing.assert_allclose(found.pointwise(gamma), np.transpose(alone), atol=TOLERANCE)
+
+
+def test_a_conjugate_model_in_disguise_has_the_conjugate_posterior():
+    def model(p):
+        return hy.Model(
+            group={"a": hy.Exponential(0.3), "b": hy.Exponential(0.3)},
+            individual={"theta": hy.Beta("a", "b")},
+            observed={"x": hy.Binomial("n", p)},
+        )
+
+    table = hy.simulate(model("theta").given(a=4, b=2), individuals=25, trials=30, seed=2)
+    closed, numeric = (fitted(model(p), table, method="collapsed") for p in ("theta", "theta + 0"))
+    assert closed.integrator.closed_form
+    assert not numeric.integrator.closed_form
+    np.testing.assert_allclose(
+        numeric.integrator.total(closed.gamma), closed.integrator.total(closed.gamma), atol=1e-4
+    )
+    # Given its own γ, each draw of θ must be uniform under the closed-form conditional.
+    levels = closed.integrator.conditional(numeric.gamma)["theta"].cdf(numeric.values["theta"])
+    assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
+    assert_mean(levels.reshape(4, 1000, -1), 0.5)
+
+
+def test_a_perfect_score_has_an_infinite_unpooled_logit():
+    fit = fitted(model_of("logit-normal").given(m=0, s=1), one_row_each(x=[0, 2, 8], n=8))
+    np.testing.assert_allclose(
+        fit.individuals()["unpooled"], [-np.inf, np.log(1 / 3), np.inf], 1e-5
+    )
