@@ -86,8 +86,7 @@ def _compile(posterior: Standardised, expected: Hashable) -> native.Callback:
 
 
 @ops.quietly
-def compiled(posterior: Standardised) -> Any:
-    """The posterior as nutpie takes it."""
+def compiled(posterior: Standardised) -> native.Target:
     inputs, design = _Inputs(lambda array: array), posterior.design
     posterior.log_density(np.zeros(posterior.space.size), inputs)
     key = (
@@ -105,4 +104,4 @@ def compiled(posterior: Standardised) -> Any:
                 _compiled.popitem(last=False)
         _compiled.move_to_end(key)
         found = _compiled[key]
-    return native.nutpie_model(found, inputs.arrays, posterior.space.size)
+    return native.Target(found, inputs.arrays, posterior.space.size)

@@ -4,6 +4,8 @@
 process, for some seconds. These are kept in PyTensor's disk cache, beside the function itself.
 """
 
+import ctypes
+import inspect
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
@@ -15,23 +17,33 @@ from numba.types import CPointer, double, int64, uint64, voidptr
 from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
+from hierarchy.sampling.stretch import Density, Stretch
+
 type Callback = Any
 """A Numba `cfunc`."""
 
 _FLOATS = CPointer(double)
 
+# The table holds each array's address, then its shape. The first two arrays are a `Stretch`.
 # nutpie reads a positive status as a divergence, and 0 as success.
 _DENSITY = """
 def density(size, point, gradient, height, data):
     table = carray(data, {length}, np.int64)
+    axes = carray(pointer(table[0]), (table[1], table[2]), np.float64)
+    scales = carray(pointer(table[3]), table[4], np.float64)
+    z = carray(gradient, size)
+    for i in range(size):
+        z[i] = point[i]
+    stretch(z, axes, scales)
     try:
-        value, slope = function(carray(point, size), {arrays})
+        value, slope = function(z, {arrays})
     except Exception:
         return 1
     height[0] = total = value.item()
     for i in range(size):
         gradient[i] = slope[i]
         total += slope[i]
+    stretch(z, axes, scales)
     return 0 if np.isfinite(total) else 3
 """
 
@@ -43,19 +55,27 @@ def copy(size, _, point, draw, data):
 """
 
 
+@numba.njit(fastmath={"reassoc", "contract"})
+def _stretch(x: np.ndarray, axes: np.ndarray, scales: np.ndarray) -> None:
+    """In place. The map is symmetric, so it serves the gradient too."""
+    for at in range(len(scales)):
+        along = 0.0
+        for i in range(len(x)):
+            along += axes[at, i] * x[i]
+        for i in range(len(x)):
+            x[i] += along * (scales[at] - 1) * axes[at, i]
+
+
 def _cfunc(source: str, name: str, signature: Any, key: str | None, **names: Any) -> Callback:
     names |= {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer}
-    digest = key and sha256((key + source).encode()).hexdigest()
+    digest = key and sha256((key + source + inspect.getsource(_stretch)).encode()).hexdigest()
     function = compile_numba_function_src(source, name, globals() | names, cache_key=digest)
     return numba.cfunc(signature, cache=key is not None)(function)
 
 
 def callback(function: Any) -> Callback:
-    """`function(z, *arrays)` gives a log density and its gradient.
-
-    The callback finds each array's address, then its shape, in a table of integers.
-    """
-    arrays, length = [], 0
+    """`function(z, *arrays)` gives a log density and its gradient."""
+    arrays, length = [], 5
     for symbol in function.maker.fgraph.inputs[1:]:
         shape = "".join(f"table[{length + 1 + axis}], " for axis in range(symbol.ndim))
         arrays.append(f"carray(pointer(table[{length}]), ({shape}), np.{symbol.dtype})")
@@ -67,6 +87,7 @@ def callback(function: Any) -> Callback:
         int64(uint64, _FLOATS, _FLOATS, _FLOATS, voidptr),
         CACHED_SRC_FUNCTIONS.get(jitted.py_func),
         function=jitted,
+        stretch=_stretch,
     )
 
 
@@ -75,29 +96,57 @@ def _copy() -> Callback:
     return _cfunc(_COPY, "copy", int64(uint64, uint64, _FLOATS, _FLOATS, voidptr), "copy")
 
 
-def nutpie_model(density: Callback, arrays: Sequence[np.ndarray], size: int) -> Any:
-    """A model of the one variable z. It owns copies of the arrays, which the table points into."""
-    owned = [np.array(array, order="C") for array in arrays]
-    table = [number for array in owned for number in (array.ctypes.data, *array.shape)]
-    return CompiledPyMCModel(
-        dims={},
-        compiled_logp_func=density,
-        compiled_expand_func=_copy(),
-        initial_point_func=lambda seed: start(seed, size),
-        shared_data={str(position): array for position, array in enumerate(owned)},
-        shared_var_keys={},
-        user_data=np.array(table, np.int64),
-        n_expanded=size,
-        shape_info=(["z"], [slice(0, size)], [(size,)]),
-        logp_func=None,
-        expand_func=None,
-        _n_dim=size,
-        _shapes={"z": (size,)},
-        _coords={},
-    )
+def _table(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([n for array in arrays for n in (array.ctypes.data, *array.shape)], np.int64)
 
 
-def start(seed: int, size: int) -> np.ndarray:
+class Target:
+    """A callback with its data. Whatever holds a table must hold the arrays that it points into."""
+
+    def __init__(self, compiled: Callback, arrays: Sequence[np.ndarray], size: int) -> None:
+        self.compiled, self.size = compiled, size
+        self._arrays = [np.array(array, order="C") for array in arrays]
+
+    def _with(self, stretch: Stretch) -> list[np.ndarray]:
+        return [*map(np.ascontiguousarray, (stretch.axes, stretch.scales)), *self._arrays]
+
+    def density(self) -> Density:
+        """The callback as a Python function of z."""
+        arrays = self._with(Stretch.none(self.size))
+        kind = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
+        call, table = kind(self.compiled.address), _table(arrays)
+        point, gradient, height = buffers = np.empty(self.size), np.empty(self.size), np.empty(1)
+        addresses = [array.ctypes.data for array in (*buffers, table)]
+
+        def density(z: np.ndarray, _held: Any = (arrays, table)) -> tuple[float, np.ndarray]:
+            point[:] = z
+            failed = call(self.size, *addresses)
+            return (-np.inf, np.full(self.size, np.nan)) if failed else (height[0], gradient.copy())
+
+        return density
+
+    def nutpie_model(self, stretch: Stretch) -> Any:
+        """A model of one vector, whose draws `stretch` turns into z."""
+        arrays, size = self._with(stretch), self.size
+        return CompiledPyMCModel(
+            dims={},
+            compiled_logp_func=self.compiled,
+            compiled_expand_func=_copy(),
+            initial_point_func=lambda seed: _start(seed, size),
+            shared_data={str(position): array for position, array in enumerate(arrays)},
+            shared_var_keys={},
+            user_data=_table(arrays),
+            n_expanded=size,
+            shape_info=(["z"], [slice(0, size)], [(size,)]),
+            logp_func=None,
+            expand_func=None,
+            _n_dim=size,
+            _shapes={"z": (size,)},
+            _coords={},
+        )
+
+
+def _start(seed: int, size: int) -> np.ndarray:
     """Overdispersed. nutpie asks again while a start is impossible, and some starts are near 0."""
     rng = np.random.default_rng(seed)
     return rng.uniform(-2, 2, size) * rng.choice([1, 1, 1, 0.3, 0.03])

@@ -1,16 +1,23 @@
-"""Runs NUTS: nutpie directly on a compiled model, or any of PyMC's back ends."""
+"""Runs NUTS: nutpie directly on a compiled posterior, or any of PyMC's back ends."""
 
 from typing import Any
 
 import numpy as np
 import nutpie
+import pyarrow
+from tqdm import tqdm
 
 from hierarchy import parallel
-from hierarchy.backend import compiled
+from hierarchy.backend.native import Target
+from hierarchy.data.design import Design
+from hierarchy.description.model import Model
 from hierarchy.errors import ModelError
 from hierarchy.sampling.standardised import Standardised
+from hierarchy.sampling.stretch import Stretch
 
-STATS = {
+type Arrays = dict[str, np.ndarray]
+
+NUTPIE_STATS = {
     "diverging": "diverging",
     "energy": "energy",
     "n_steps": "n_steps",
@@ -22,33 +29,29 @@ STATS = {
 }
 """nutpie's name for each statistic, and PyMC's."""
 
-
-def standardised(
-    posterior: Standardised, *, sampler: str, low_rank: bool, **options: Any
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Draws of z (chains, draws, size) and the sampler's statistics."""
-    adaptation = "low_rank" if low_rank else "diag"
-    return _by_nutpie(compiled.compiled(posterior), adaptation=adaptation, **options)
+PROGRESS_DELAY = 3.0
+"""Seconds before a progress bar shows."""
 
 
-def _by_nutpie(
-    model: Any, *, chains: int, tune: int, draws: int, seed: int, **options: Any
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Left to itself, nutpie answers Ctrl-C with chains padded with NaN. Here it interrupts."""
-    from tqdm.auto import tqdm
+def by_nutpie(
+    target: Target, stretch: Stretch, *, chains: int, tune: int, draws: int, **options: Any
+) -> tuple[np.ndarray, Arrays]:
+    """Draws of z (chains, draws, size) and the sampler's statistics (chains, draws).
 
-    progress: list[int] = [0]
+    Left to itself, nutpie answers Ctrl-C with chains padded with NaN. Here it interrupts.
+    """
+    finished = 0
 
     def note(each: list[Any]) -> None:
-        progress[0] = sum(chain.finished_draws for chain in each)
+        nonlocal finished
+        finished = sum(chain.finished_draws for chain in each)
 
     sampler = nutpie.sample(
-        model,
+        target.nutpie_model(stretch),
         draws=draws,
         tune=tune,
         chains=chains,
         cores=min(chains, parallel.cores()),
-        seed=seed,
         blocking=False,
         progress_bar=False,
         progress_callback=note,
@@ -56,29 +59,51 @@ def _by_nutpie(
         **options,
     )
     try:
-        with tqdm(total=chains * (tune + draws), desc="NUTS", delay=3, leave=False) as bar:
-            while True:
-                try:
-                    trace = sampler.wait(timeout=0.5)
-                    break
-                except TimeoutError:
-                    bar.update(progress[0] - bar.n)
+        with tqdm(
+            total=chains * (tune + draws), desc="NUTS", delay=PROGRESS_DELAY, leave=False
+        ) as bar:
+            while (trace := _wait(sampler)) is None:
+                bar.update(finished - bar.n)
     except RuntimeError as error:
         raise ModelError(f"NUTS could not sample this model: {error}") from error
     except BaseException:
         sampler.cancel()
         raise
-    return _unpacked(trace, tune)
-
-
-def _unpacked(trace: Any, tune: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    import pyarrow
-
-    positions, statistics = (
+    positions, stats = (
         [pyarrow.record_batch(b)[tune:] for b in x] for x in trace.get_arrow_trace()
     )
-    z = np.stack([batch["z"].flatten().to_numpy().reshape(len(batch), -1) for batch in positions])
-    return z, {
-        ours: np.stack([batch[theirs].to_numpy(zero_copy_only=False) for batch in statistics])
-        for theirs, ours in STATS.items()
+    x = np.stack([chain["z"].flatten().to_numpy().reshape(draws, -1) for chain in positions])
+    return stretch(x), {
+        ours: np.stack([chain[theirs].to_numpy(zero_copy_only=False) for chain in stats])
+        for theirs, ours in NUTPIE_STATS.items()
     }
+
+
+def _wait(sampler: Any) -> Any:
+    try:
+        return sampler.wait(timeout=0.5)
+    except TimeoutError:
+        return None
+
+
+def by_pymc(posterior: Standardised, **options: Any) -> tuple[np.ndarray, Arrays]:
+    """The same from one of PyMC's back ends, on a model of z alone."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    from hierarchy.backend.sampler import sample
+
+    size = posterior.space.size
+    with pm.Model() as built:
+        pm.Potential("density", posterior.log_density(pm.Flat("z", shape=size), pt.as_tensor))
+    values, stats = sample(built, {"z": (size,)}, **options)
+    return values["z"].reshape(options["chains"], options["draws"], size), stats
+
+
+def as_built(model: Model, design: Design, **options: Any) -> tuple[Arrays, Arrays]:
+    """Draws of each unknown of `hy.build`'s model, with the axes (chains × draws, units, *event)."""
+    from hierarchy.backend.builder import build_model
+    from hierarchy.backend.sampler import sample
+
+    shapes = {entry.name: design.shape(entry) for entry in model.latents}
+    return sample(build_model(model, design), shapes, **options)

@@ -1,47 +1,27 @@
 """NUTS on all the unknowns, with the tending done for the user."""
 
+import numbers
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from hierarchy import ops, parallel
+from hierarchy import ops
 from hierarchy.description.entries import GROUP, SHARED
-from hierarchy.errors import ModelError, choices
+from hierarchy.errors import ModelError, choices, listing
+from hierarchy.methods.escalation import Attempt, Run, more_careful
 from hierarchy.methods.method import Job, Method
-from hierarchy.results.diagnostics import MIN_ESS, Diagnostics, judge
+from hierarchy.results.diagnostics import judge
 from hierarchy.results.fit import Fit
-from hierarchy.sampling import propriety
+from hierarchy.sampling import propriety, stretch
 from hierarchy.sampling.pilot import Pilot
 from hierarchy.sampling.space import Space
 from hierarchy.sampling.standardised import Standardised
 
 SAMPLERS = ("nutpie", "pymc", "numpyro", "blackjax")
 
-WORK_BUDGET = 3e10
-"""No further run starts if leapfrog steps × rows would pass this: about five minutes on two cores."""
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    tune: int
-    target_accept: float
-    thinning: int = 1
-    low_rank: bool = False
-    non_centred: bool = False
-
-
-@dataclass(frozen=True)
-class _Run:
-    values: dict[str, np.ndarray]
-    stats: dict[str, np.ndarray]
-    verdict: Diagnostics
-
-    @property
-    def badness(self) -> tuple[bool, float]:
-        figures = self.verdict.figures
-        ess = min(figures["ess_bulk"], figures["ess_tail"])
-        return not self.verdict.ok, figures["divergences"] + 5 * MIN_ESS / max(ess, 1)
+type Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -51,137 +31,133 @@ class Nuts(Method):
     Attributes:
         sampler: "nutpie", or another of PyMC's back ends: "pymc", "numpyro" or "blackjax".
         target_accept: the first run's target acceptance rate.
-        tune: the first run's number of tuning steps.
+        tune: the first run's number of tuning steps. Left out, it is 150 where nutpie samples a
+            standardised posterior, and else 1000.
         runs: at most this many runs are made, each more careful, until the checks pass.
     """
 
     name = "nuts"
     sampler: str = "nutpie"
     target_accept: float = 0.8
-    tune: int = 150
+    tune: int | None = None
     runs: int = 4
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
-            raise ModelError(
-                f'There is no sampler "{self.sampler}". {choices(self.sampler, SAMPLERS)}'
-            )
-        if not (0 < self.target_accept < 1 and self.tune >= 20 and self.runs >= 1):
-            raise ModelError("Nuts needs target_accept between 0 and 1, tune ≥ 20 and runs ≥ 1.")
+            valid = choices(self.sampler, SAMPLERS)
+            raise ModelError(f'There is no sampler "{self.sampler}". {valid}')
+        if not (isinstance(self.target_accept, float) and 0 < self.target_accept < 1):
+            raise ModelError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+        for name, least in (("runs", 1), ("tune", 20))[: 1 if self.tune is None else 2]:
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Integral) or int(value) < least:
+                raise ModelError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+            object.__setattr__(self, name, int(value))
 
     def obstacle(self, job: Job) -> str | None:
+        if not find_spec(self.sampler):
+            return f'the sampler "{self.sampler}" is not installed. Install it, or use "nutpie"'
         parts = Space(job.model, job.design, job.model.latents).parts
         if discrete := [part.entry.name for part in parts if part.support.discrete]:
-            return f'{", ".join(discrete)} is discrete, and so has no gradient. Use "gibbs"'
+            return f'{listing(discrete)} is discrete, and so has no gradient. Use "gibbs"'
         return None if parts else 'nothing in it is unknown. Use "exact"'
 
     def run(self, job: Job) -> Fit:
         job.check_size(individuals=True)
-        job.check_proper()
-        posterior = Standardised(job.model, job.design)
-        if posterior.applies:
-            pilot = Pilot(posterior, job.rng())
-            pilot.run()
-            if not job.model.proper and not job.probed:
-                _probe(posterior, pilot)
+        chains = _Chains(job, guided(job), self.sampler)
         # nutpie adapts far sooner than the others, and a standardised posterior needs little of it.
-        quick = posterior.applies and self.sampler == "nutpie"
-        attempt: _Attempt | None = _Attempt(
-            self.tune if quick else max(self.tune, 1000), self.target_accept
+        attempt: Attempt | None = Attempt(
+            self.tune or (150 if chains.compiles_once else 1000), self.target_accept
         )
-        tried: list[tuple[_Run, _Attempt]] = []
-        while attempt and len(tried) < self.runs:
-            tried.append((self._sample(job, posterior, attempt, len(tried)), attempt))
-            attempt = _more_careful(job, posterior, *tried[-1], len(tried))
-        run, used = min(tried, key=lambda pair: pair[0].badness)
-        verdict = run.verdict
-        if len(tried) > 1:
+        best, count = None, 0
+        while attempt and count < self.runs:
+            latest, count = chains.run(attempt, count), count + 1
+            best = latest if best is None or latest.badness < best.badness else best
+            attempt = more_careful(job, latest, count, chains.rows)
+        assert best
+        verdict = best.verdict
+        if count > 1:
             verdict = verdict.noting(
-                f"NUTS ran {len(tried)} times. The run that is kept has a target acceptance of "
-                f"{used.target_accept:g} and keeps one draw in {used.thinning}."
+                f"NUTS ran {count} times. The run that is kept has a target acceptance of "
+                f"{best.attempt.target_accept:g} and keeps one draw in {best.attempt.thinning}."
             )
         if not job.model.proper:
             verdict = verdict.noting(propriety.NOT_PROVED)
-        return self.result(job, run.values, verdict, sample_stats=run.stats, used=vars(used))
+        return self.result(
+            job, best.values, verdict, sample_stats=best.stats, used=vars(best.attempt)
+        )
+
+
+def guided(job: Job) -> Standardised:
+    """The posterior with its guide, if it can have one. An improper posterior is refused."""
+    job.check_proper()
+    posterior = Standardised(job.model, job.design)
+    if posterior.applies:
+        pilot = Pilot(posterior, job.rng())
+        pilot.run()
+        if not job.model.proper and not job.probed:
+            pilot.check_proper()
+    return posterior
+
+
+def check_proper(job: Job) -> None:
+    """Under an improper prior, refuses a posterior that is seen to be improper. Any model."""
+    if not job.model.proper:
+        guided(job)
+
+
+class _Chains:
+    """Makes the runs of one fit, each shaped by those before it."""
+
+    def __init__(self, job: Job, posterior: Standardised, sampler: str) -> None:
+        self.job, self.posterior, self.sampler = job, posterior, sampler
+        self.compiles_once = posterior.applies and sampler == "nutpie"
+        self.rows = posterior.likelihood.rows + posterior.space.size
+        self._last: tuple[np.ndarray, stretch.Stretch] | None = None
 
     @ops.quietly
-    def _sample(self, job: Job, posterior: Standardised, attempt: _Attempt, number: int) -> _Run:
+    def run(self, attempt: Attempt, number: int) -> Run:
+        job = self.job
+        values, stats = self._draws(attempt, job.rng(2 + number))
+        divergences = int(stats["diverging"].sum())
+        # A divergence between two kept draws still shows in what is kept.
+        diverged = stats["diverging"].reshape(job.chains, job.draws, -1).any(axis=2)
+        stats = {name: x[:, :: attempt.thinning] for name, x in stats.items()}
+        by_chain = {name: x.reshape(job.chains, job.draws, -1) for name, x in values.items()}
+        top = {n: x for n, x in by_chain.items() if job.model.entries[n].level in (SHARED, GROUP)}
+        rest = {name: x for name, x in by_chain.items() if name not in top}
+        verdict = judge(top, rest, divergences=divergences)
+        return Run(attempt, values, stats | {"diverging": diverged}, verdict)
+
+    def _draws(self, attempt: Attempt, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
+        """The values at the kept draws, and the statistics of all draws."""
         from hierarchy.backend import nuts
 
+        job, posterior = self.job, self.posterior
         options: dict[str, Any] = {
             "chains": job.chains,
             "draws": job.draws * attempt.thinning,
             "tune": attempt.tune,
-            "seed": int(job.rng(2 + number).integers(2**31)),
+            "seed": int(rng.integers(2**31)),
             "target_accept": attempt.target_accept,
-            "low_rank": attempt.low_rank,
-            "sampler": self.sampler,
         }
-        kept = slice(None, None, attempt.thinning)
-        if posterior.applies:
-            if attempt.non_centred:
-                posterior.loosen()
-            z, stats = nuts.standardised(posterior, **options)
-            values = posterior.values_at(z[:, kept].reshape(job.chains * job.draws, -1))
+        if not posterior.applies:
+            values, stats = nuts.as_built(job.model, job.design, sampler=self.sampler, **options)
+            return {name: x[:: attempt.thinning] for name, x in values.items()}, stats
+        if attempt.non_centred and posterior.loosen():
+            self._last = None
+        if self.compiles_once:
+            from hierarchy.backend.compiled import compiled
+
+            target = compiled(posterior)
+            if self._last:
+                scaling = stretch.from_draws(*self._last, rng)
+            else:
+                scaling = stretch.from_curvature(target.density(), target.size, rng)
+            z, stats = nuts.by_nutpie(target, scaling, **options)
         else:
-            values, stats = nuts.as_built(job.model, job.design, **options)
-            values = {name: x[kept] for name, x in values.items()}
-        divergences = int(stats["diverging"].sum())
-        # A divergence between two kept draws still shows in what is kept.
-        diverged = stats["diverging"].reshape(job.chains, job.draws, -1).any(axis=2)
-        stats = {name: x[:, kept] for name, x in stats.items()} | {"diverging": diverged}
-        by_chain = {name: x.reshape(job.chains, job.draws, -1) for name, x in values.items()}
-        top = {n: x for n, x in by_chain.items() if job.model.entries[n].level in (SHARED, GROUP)}
-        rest = {name: x for name, x in by_chain.items() if name not in top}
-        return _Run(values, stats, judge(top, rest, divergences=divergences))
-
-
-def _more_careful(
-    job: Job, posterior: Standardised, run: _Run, last: _Attempt, count: int
-) -> _Attempt | None:
-    """What an expert would try next, or None if the run passed or the budget is spent."""
-    figures = run.verdict.figures
-    total, ess = job.chains * job.draws, min(figures["ess_bulk"], figures["ess_tail"])
-    diverged = figures["divergences"] > 0
-    if run.verdict.ok or (total < 2 * MIN_ESS and not diverged):
-        return None
-    slow = total >= 2 * MIN_ESS and (ess < 2 * MIN_ESS or not diverged)
-    longer = int(np.clip(np.ceil(3 * MIN_ESS / max(ess, 1)), 2, 4)) if slow else 1
-    rejections = (1 - last.target_accept) * (0.25 if diverged else 1)
-    attempt = _Attempt(
-        tune=max(last.tune, 400 * min(count, 2)),
-        target_accept=round(max(1 - max(rejections, 0.002), last.target_accept), 4),
-        thinning=min(last.thinning * longer, 16),
-        low_rank=last.low_rank or (ess < total / 20 and not diverged),
-        non_centred=last.non_centred or (diverged and count >= 2),
-    )
-    steps = run.stats["n_steps"].mean() * (2 if diverged else 1)
-    length = job.chains * (attempt.tune + job.draws * attempt.thinning)
-    affordable = steps * length * (posterior.likelihood.rows + posterior.space.size) <= WORK_BUDGET
-    return attempt if affordable and job.size(True) * attempt.thinning <= 2.5e8 else None
-
-
-@ops.quietly
-def _probe(posterior: Standardised, pilot: Pilot) -> None:
-    """The search for an improper posterior, on the guide's approximation to the density of γ."""
-    model, design = posterior.model, posterior.design
-    top = [entry for entry in model.latents if entry.level in (SHARED, GROUP)]
-    space = Space(model, design, top)
-
-    def log_density(points: np.ndarray) -> np.ndarray:
-        def job(some: slice) -> np.ndarray:
-            fixed = {
-                p.entry.name: points[some, p.columns].reshape(-1, *p.shape) for p in space.parts
-            }
-            values, _, terms = posterior.walk(pilot.still, fixed)
-            terms += posterior.data_terms(values)
-            return sum((term.sum(axis=-1) for _, term in terms), np.zeros(some.stop - some.start))
-
-        return np.concatenate(
-            parallel.each(job, parallel.slices(len(points), posterior.likelihood.width))
-        )
-
-    if top:
-        propriety.probe(
-            space, log_density, np.concatenate([pilot.free[e.name].ravel() for e in top])
-        )
+            z, stats = nuts.by_pymc(posterior, sampler=self.sampler, **options)
+        kept = z[:, :: attempt.thinning].reshape(job.chains * job.draws, -1)
+        if self.compiles_once:
+            self._last = kept, scaling
+        return posterior.values_at(kept), stats

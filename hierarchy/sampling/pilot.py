@@ -13,9 +13,10 @@ import numpy as np
 from hierarchy import ops, parallel
 from hierarchy.data.likelihood import sum_within
 from hierarchy.data.scope import Values
-from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
 from hierarchy.errors import DataError, listing
-from hierarchy.sampling.space import Part
+from hierarchy.sampling import propriety
+from hierarchy.sampling.space import Part, Space
 from hierarchy.sampling.standardised import Block, Standardised, width_of
 
 MAX_SWEEPS = 40
@@ -53,6 +54,27 @@ class Pilot:
             if not any(unsettled):
                 break
         self._check_possible()
+
+    @ops.quietly
+    def check_proper(self) -> None:
+        """Looks for an improper posterior, on the guide's approximation to the density of γ."""
+        posterior = self.posterior
+        top = [entry for entry in posterior.model.latents if entry.level in (SHARED, GROUP)]
+        space = Space(posterior.model, posterior.design, top)
+
+        def height(points: np.ndarray) -> np.ndarray:
+            fixed = {p.entry.name: points[:, p.columns].reshape(-1, *p.shape) for p in space.parts}
+            values, _, terms = posterior.walk(self.still, fixed)
+            terms += posterior.data_terms(values)
+            return sum((term.sum(axis=-1) for _, term in terms), np.zeros(len(points)))
+
+        def log_density(points: np.ndarray) -> np.ndarray:
+            parts = parallel.slices(len(points), posterior.likelihood.width)
+            return np.concatenate(parallel.each(height, [points[part] for part in parts]))
+
+        if top:
+            centre = np.concatenate([self.free[entry.name].ravel() for entry in top])
+            propriety.probe(space, log_density, centre)
 
     def _check_possible(self) -> None:
         posterior = self.posterior

@@ -129,7 +129,9 @@ class Standardised:
         batch, scores, start = () if ops.is_tensor(z) else z.shape[:-1], [], 0
         for block in self.blocks:
             stop = start + len(block.site) * block.width
-            scores.append(z[..., start:stop].reshape((*batch, len(block.site), block.width)))
+            # Compiled, a number is much cheaper than a vector of one, so a lone unit has no axis.
+            units = () if ops.is_tensor(z) and len(block.site) == 1 else (len(block.site),)
+            scores.append(z[..., start:stop].reshape((*batch, *units, block.width)))
             start = stop
         return scores
 
@@ -137,9 +139,10 @@ class Standardised:
         """The block's free coordinates at these scores, and log |du/dz| where that varies."""
         # A block of one number drops its last axis, so that its arithmetic fuses into one loop.
         scalar = block.width == 1 and not block.parts[0].entry.ndim
+        lone = 0 if len(block.site) == 1 else slice(None)
 
         def data(array: np.ndarray) -> Array:
-            return scope.data(array[:, 0] if scalar else array)
+            return scope.data(array[lone, 0, ...] if scalar else array[lone])
 
         z, centre = z[..., 0] if scalar else z, data(block.centre)
         for leader, slope in zip(block.leaders, block.slopes, strict=True):
@@ -217,20 +220,26 @@ class Standardised:
     def log_density(self, z: Array, data: Data = None) -> Array:
         """The log posterior density of z, up to a constant."""
         values, _, terms = self.walk(self.scores(z), data=data)
-        return sum(term.sum(axis=-1) for _, term in terms + self.data_terms(values, data))
+        terms += self.data_terms(values, data)
+        return sum(term.sum(axis=-1) if term.ndim else term for _, term in terms)
 
     def values_at(self, z: np.ndarray) -> dict[str, np.ndarray]:
         """Every unknown at these draws of z, with the axes (draws, units, *event)."""
         values = self.walk(self.scores(z), first=len(self.blocks))[0]
         return {name: np.ascontiguousarray(x.value) for name, x in values.items()}
 
-    def loosen(self) -> None:
-        """Makes fully non-centred each unit whose data say less than its prior does."""
-        values = self.walk(self.scores(np.zeros(self.space.size)))[0]
+    def loosen(self) -> bool:
+        """Makes fully non-centred each unit whose data say less than its prior does.
+
+        Returns whether that changed any.
+        """
+        values, changed = self.walk(self.scores(np.zeros(self.space.size)))[0], False
         for block in (block for block in self.blocks if block.follows):
             weak = block.precision * self.prior_spread(block, values) ** 2 < 1
+            changed |= bool(block.precision[weak].any())
             for array in (block.centre, block.precision, *block.slopes):
                 array[weak] = 0
+        return changed
 
     def prior_spread(self, block: Block, values: Values) -> np.ndarray:
         (part,) = block.parts
