@@ -7,7 +7,7 @@ holds the rest: a JSON record, and the numeric arrays that it refers to.
 import json
 import os
 import secrets
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
     }
     # HDF5 does not recover from a failed write, so it writes to memory.
     with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as contents:
-        _replace(Path(path), contents)
+        _write_atomically(Path(path), contents)
 
 
 def load(path: str | os.PathLike, model: Model | None = None) -> Fit:
@@ -91,12 +91,12 @@ def load(path: str | os.PathLike, model: Model | None = None) -> Fit:
     if model is None:
         return fit
     check_model(model)
-    with_functions = Fit(**parts | {"model": model})
+    with_functions = replace(fit, model=model)
     _check_same(fit, with_functions, checksum)
     return with_functions
 
 
-def _replace(path: Path, contents: memoryview) -> None:
+def _write_atomically(path: Path, contents: memoryview) -> None:
     path = path.expanduser().resolve()
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:

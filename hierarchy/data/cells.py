@@ -1,12 +1,14 @@
 """One column of a table, as checked labels or numbers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hierarchy.data.design import Labels
-from hierarchy.data.labels import alike_but_for_case, factorized, text_numbers, trimmed
+from hierarchy.data.labels import factorized, text_numbers, texts_of, trimmed, twins
 from hierarchy.data.table import Table
 from hierarchy.errors import DataError, listing
 
@@ -15,6 +17,7 @@ GAP_MARKS = ("", "na", "nan", "n/a", "#n/a", "null", "<na>")
 
 _WORDS = dict.fromkeys(GAP_MARKS, np.nan) | {"true": 1.0, "false": 0.0}
 _WORDS |= dict.fromkeys(("inf", "+inf", "-inf", "infinity", "-infinity"), np.inf)
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _COMMAS = r"[-+]?[\d.,]*\d*,\d+(\.\d+)?([eE][-+]?\d+)?"
 
 
@@ -31,22 +34,36 @@ def as_labels(table: Table, cells: pd.Series, needed: np.ndarray | None = None) 
                 "rows. If a label is NA or None, read the file with keep_default_na=False."
             )
         column = Labels(np.maximum(column.codes, 0), labels)
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        as_numbers(table, cells)  # which refuses them
     if labels.dtype.kind == "f" and (vast := np.abs(labels) >= _exact_below(cells)).any():
         raise DataError(
             f'"{cells.name}" has labels too large for their floating-point type, in '
             f"{table.rows(vast[column.codes], cells)}, so different ones may have been rounded "
             f"together. Read the column as text: dtype={{{cells.name!r}: str}}."
         )
-    if not isinstance(cells.dtype, pd.CategoricalDtype) and len(
-        alike := alike_but_for_case(labels)
-    ):
-        raise DataError(
-            f'"{cells.name}" has labels that differ only in case: '
-            f"{listing(map(repr, labels[alike]), 6)}, in {table.rows(column.first[alike])}. If "
-            "they are the same, spell them alike. If they differ, make the column categorical "
-            'with .astype("category").'
-        )
+    check_spelling(table, cells, texts_of(labels))
     return column
+
+
+def check_spelling(table: Table, cells: pd.Series, texts: Sequence[str] | np.ndarray) -> None:
+    """Refuses labels that may be one label mistyped. A categorical column stands as it is."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return
+    column = table.tidied(cells)
+    if errors := sorted(_SPREADSHEET_ERRORS.intersection(texts)):
+        raise DataError(
+            f'"{cells.name}" has a spreadsheet error for a label in '
+            f"{table.rows(column.labels.isin(errors)[column.codes], cells)}. Correct the formula."
+        )
+    if alike := [texts[at] for at in twins(texts)[:6]]:
+        kind = "case" if alike[0].lower() == alike[1].lower() else "case, spacing or a final period"
+        rows = [np.argmax(column.codes == column.labels.get_loc(text)) for text in alike]
+        raise DataError(
+            f'"{cells.name}" has labels that differ only in {kind}: {listing(map(repr, alike), 6)}'
+            f", in {table.rows(np.array(rows))}. If they are the same, spell them alike. If they "
+            'differ, make the column categorical with .astype("category").'
+        )
 
 
 def _exact_below(cells: pd.Series) -> float:

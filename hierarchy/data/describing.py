@@ -28,7 +28,7 @@ def missing_counts(design: Design, model: Model) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _counted(count: float, noun: str) -> str:
+def _counted(count: float | np.number, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
@@ -15,8 +16,9 @@ import pyarrow.compute as pc
 from hierarchy.data.design import Labels
 from hierarchy.errors import DataError
 
-# White space of every script, then the zero-width marks that come along with copied text.
-_STRAY = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u2060\ufeff"
+# White space of every script, then the invisible marks that come along with copied text.
+_STRAY = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\u2060\ufeff"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NUMBER = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$", re.ASCII)
 _WHOLE = re.compile(r"-?\d+(\.0)?$")
 _KEPT_AS_THEY_ARE = ({dt.date}, {dt.time}, {Decimal}, {UUID})
@@ -24,8 +26,12 @@ _TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
 def plain(name: Any) -> str:
-    """A name or label without its case and surrounding spaces."""
-    return normalize("NFC", _as_text(name).strip(_STRAY)).casefold()
+    """A name or label without its case, its letters' width and surrounding spaces."""
+    return _folded(normalize("NFC", _as_text(name).strip(_STRAY)))
+
+
+def _folded(text: str) -> str:
+    return (text if text.isascii() else text.translate(_FULL_WIDTH)).casefold()
 
 
 def _as_text(label: Any) -> str:
@@ -125,7 +131,9 @@ def _sorted_text(found: pa.Array) -> tuple[np.ndarray, pd.Index]:
         order = order[np.argsort([float(texts[at]) for at in order.tolist()], kind="stable")]
     places = np.full(len(texts) + 1, -1)
     places[ranks[order]] = np.arange(len(order))
-    return places[ranks], pd.Index(pd.arrays.ArrowStringArray(text.take(order), dtype=_TEXT))
+    return places[ranks], pd.Index(
+        pd.arrays.ArrowStringArray(text.take(order), dtype=_TEXT), copy=False
+    )
 
 
 def texts_of(labels: pd.Index) -> np.ndarray:
@@ -135,9 +143,9 @@ def texts_of(labels: pd.Index) -> np.ndarray:
     return labels.array.__arrow_array__().to_numpy()
 
 
-def alike_but_for_case(labels: pd.Index) -> np.ndarray:
-    """The positions of the labels that have such a twin, with twins side by side."""
-    folded = list(map(str.casefold, texts_of(labels)))
+def twins(texts: Iterable[str]) -> np.ndarray:
+    """The positions of texts that differ only in case, spacing or a final period, side by side."""
+    folded = [" ".join(_folded(text).rstrip(".").split()) for text in texts]
     if len(set(folded)) == len(folded):
         return np.zeros(0, int)
     each = pd.Series(folded)

@@ -42,7 +42,10 @@ def reduced_design(request: Request, frame: Any) -> Design:
     frame = _used_columns(request, frame)
     reduce, join = (dask.delayed(f, traverse=False) for f in (_reduced, _joined))
     plan = dask.delayed((request, reducer), traverse=False)
-    pieces = [reduce(plan, part, number) for number, part in enumerate(frame.to_delayed())]
+    # Tuning would join partitions, and a message's partition would not be the user's.
+    with dask.config.set({"optimization.tune.active": False}):
+        parts = frame.to_delayed()
+    pieces = [reduce(plan, part, number) for number, part in enumerate(parts)]
     while len(pieces) > 1:
         pieces = [join(plan, *some) for some in batched(pieces, _JOINED_AT_ONCE)]
     piece: Piece = pieces[0].compute()
@@ -70,7 +73,7 @@ def _reduced(plan: tuple[Request, Reducer], part: pd.DataFrame, number: int) -> 
     request, reducer = plan
     start = number * _PER_PARTITION
     table = _Partitioned(part.set_axis(pd.RangeIndex(start, start + len(part))), request.wanted)
-    table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])  # type: ignore[assignment]
+    table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
     check_stray_rows(request, table)
     return _within_limit(reducer, reducer(table))
 

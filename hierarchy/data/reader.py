@@ -65,7 +65,7 @@ class _Reader:
                 labels[name] = own.get(name) or as_labels(self.table, self.cells(name), needed)
             if use.numeric:
                 numbers[name] = self._covariate(name, values, needed)
-        for name in values:
+        for name in values if len(values) > 1 else ():
             self._check_as_covariate(name, values)
         self._settle_coords(labels)
         for entry in () if request.outcomes else model.outcomes:
@@ -182,7 +182,7 @@ class _Reader:
                 found = [label for label in in_order if label in found]
         if length is None or len(found) == length:
             self.coords[axis] = tuple(found)
-        elif found[0] == 0 and all(type(label) is int and label < length for label in found):  # type: ignore[operator]
+        elif found[0] == 0 and all(type(label) is int and label < length for label in found):
             self.coords[axis] = tuple(range(length))
         else:
             raise DataError(

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierarchy.data import partitions
+from hierarchy.data import partitions, strays
 from hierarchy.data.design import Design
 from hierarchy.data.gaps import check_choice
 from hierarchy.data.reader import checked_design
 from hierarchy.data.request import Request, sources_of
-from hierarchy.data.strays import check_stray_rows
 from hierarchy.data.table import Table, as_frame, is_table, without_empty_rows
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.description.model import Model
@@ -48,11 +47,17 @@ def read(
         )
     if spread:
         return partitions.reduced_design(request, frame)
+    strays.check_not_shifted(frame)
     table = Table(frame, request.wanted)
-    if outcomes:
-        table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
-        check_stray_rows(request, table)
-    return checked_design(request, table)
+    try:
+        if outcomes:
+            table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
+            strays.check_stray_rows(request, table)
+        return checked_design(request, table)
+    except DataError as error:
+        if strays.may_be_shifted(frame):
+            error.add_note(strays.SHIFTED)
+        raise
 
 
 def _one_individual(request: Request, data: Any) -> Design:

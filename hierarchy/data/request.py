@@ -44,7 +44,7 @@ def sources_of(
             f"columns= maps the model's names to the table's, and the model needs no \"{name}\". "
             + choices(name, names)
         )
-    sources = {name: name for name in names if name not in (GROUP, INDIVIDUAL)}
+    sources: dict[str, Any] = {name: name for name in names if name not in (GROUP, INDIVIDUAL)}
     sources |= (dict(like.sources) if like else {}) | dict(columns)
     for level, source in ((INDIVIDUAL, individual), (GROUP, group)):
         if source is not None:

@@ -1,4 +1,4 @@
-"""Rows that a file or a spreadsheet adds to a table, which would otherwise pass for data."""
+"""What a file or a spreadsheet adds to a table, and would otherwise pass for data."""
 
 import re
 
@@ -12,6 +12,27 @@ from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import DataError
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?")
+
+
+SHIFTED = (
+    "The table has an unnamed index and an empty last column. If the file's rows end with a "
+    "separator and its header does not, every column is one place off: pass index_col=False to "
+    "pandas. Otherwise drop the empty column."
+)
+
+
+def may_be_shifted(frame: pd.DataFrame) -> bool:
+    """pandas makes the first column the index if the rows have one field more than the header."""
+    if isinstance(frame.index, pd.RangeIndex) or any(frame.index.names) or not frame.size:
+        return False
+    return bool(frame.iloc[:, -1].isna().all())
+
+
+def check_not_shifted(frame: pd.DataFrame) -> None:
+    """Numbers that repeat are an ordinary index. Unnamed text that repeats was a column."""
+    text = isinstance(frame.index.dtype, pd.StringDtype)
+    if text and may_be_shifted(frame) and 1 < frame.index.nunique() < len(frame):
+        raise DataError(SHIFTED)
 
 
 def check_stray_rows(request: Request, table: Table) -> None:

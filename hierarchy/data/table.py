@@ -128,7 +128,7 @@ def _among(name: Hashable, texts: Iterable[Any]) -> bool:
     return any(plain(text).strip("\"'") == plain(name) for text in texts)
 
 
-def without_empty_rows(table: Table, individual: Hashable) -> Table:
+def without_empty_rows[T: Table](table: T, individual: Hashable) -> T:
     """Leaves out the rows that have nothing in any column that is used."""
     empty = table.tidied(table.column(individual, "which individual= names")).codes < 0
     if not empty.any():

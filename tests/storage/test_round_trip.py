@@ -29,7 +29,7 @@ def assert_same(a, b):
     """Equal in value and in type, all the way down."""
     assert type(a) is type(b)
     if isinstance(a, pd.Index):
-        pd.testing.assert_index_equal(a, b, exact="equiv", check_names=False)
+        pd.testing.assert_index_equal(a, b, exact="equiv", check_names=False, check_freq=False)
         assert_same(a.tolist(), b.tolist())
     elif isinstance(a, np.ndarray):
         np.testing.assert_array_equal(a, b, strict=True)

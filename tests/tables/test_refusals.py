@@ -39,6 +39,14 @@ CASES = {
     "case of individuals": case(changed("id", "Bo"), '"id"', "'Bo', 'bo'", "12, 13", "category"),
     "case of groups": case(changed("arm", "b"), '"arm"', "only in case", "'B', 'b'"),
     "case in Greek": case(TABLE.assign(id=["οδός", "ΟΔΌΣ", "β", "β"]), "only in case"),
+    "full-width digits": case(TABLE.assign(id=["1", "１", "2", "2"]), "'1', '１'", "rows 10, 11"),
+    "doubled space": case(TABLE.assign(id=["a b", "a  b", "c", "c"]), "spacing"),
+    "final period": case(TABLE.assign(x=["a", "a.", "b", "b"]), "period", "10, 11", model=CHOICES),
+    "spreadsheet error": case(changed("id", "#REF!"), '"id"', "12 ('#REF!')", "formula"),
+    "infinite label": case(TABLE.assign(id=[1, 1, 2, np.inf]), '"id" is infinite in row 13'),
+    "shifted columns": case(
+        misread("who,id,arm,x,z\na,1,A,0,1,\na,1,A,1,1,\nb,2,B,0,1,"), "index_col"
+    ),
     "missing individual": case(changed("id", None), '"id"', "missing label in row 12", "drop"),
     "blank group": case(changed("arm", " "), '"arm"', "missing label in row 12"),
     "rows of a duplicated index": case(changed("id", None).set_axis([0] * 4), "row iloc[2]"),
@@ -118,6 +126,11 @@ def test_a_categorical_column_is_taken_as_it_stands(label):
     table = changed("id", label, 3).astype({"id": "category"})
     fit = hy.fit(ACCURACY, table, individual="id", draws=10)
     assert set(fit.individuals()["individual"]) == {"ann", "bo", label}
+
+
+def test_an_error_in_a_table_that_may_be_shifted_says_so():
+    with pytest.raises(hy.DataError, match="index_col=False"):
+        hy.fit(ACCURACY, misread("id,x\n5,0,\n5,1,"), individual="id")
 
 
 def test_no_events_in_no_exposure_is_ordinary():

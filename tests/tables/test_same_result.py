@@ -89,7 +89,7 @@ FORMS = {
     "accents composed or not": every_other("id", lambda x: f"{x:02}e\u0301").assign(
         id=lambda t: [x if isinstance(x, str) else f"{x:02}\u00e9" for x in t["id"]]
     ),
-    "stray spaces": every_other("arm", lambda x: f"\u00a0{x}\t\u200b"),
+    "stray spaces": every_other("arm", lambda x: f"\u00a0{x}\t\u200b\0"),
     "spaces around numbers": every_other("x", lambda x: f" {x} "),
     "nullable": with_blank_rows(CLEAN, np.nan).convert_dtypes(),
     "arrow-backed": with_blank_rows(CLEAN, np.nan).convert_dtypes(dtype_backend="pyarrow"),
@@ -169,7 +169,7 @@ def test_spellings_of_a_category_are_one():
     model = hy.Model(
         individual={"p": hy.Dirichlet(1, dims="answer")}, observed={"x": hy.Categorical("p")}
     )
-    table = hy.fit(model, ["Yes", "no", "YES", "yes "], draws=10).individuals()
+    table = hy.fit(model, ["Yes", "no", "ＹＥＳ", "yes "], draws=10).individuals()
     assert dict(zip(table["parameter"], table["mean"], strict=True)) == pytest.approx(
         {"p[no]": 2 / 6, "p[yes]": 4 / 6}
     )
@@ -202,7 +202,7 @@ def test_order_and_label_type_do_not_change_a_single_draw(table, random, dtype):
 
 
 def tidy(text):
-    return unicodedata.normalize("NFC", text).casefold()
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 @quick
