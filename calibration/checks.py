@@ -31,6 +31,11 @@ MEASUREMENTS = hy.Model(
     individual={"theta": hy.Normal("mu", "tau")},
     observed={"x": hy.Normal("theta", "sigma")},
 )
+OWN_NOISE = hy.Model(
+    group={"mu": hy.Normal(0, 2), "scale": hy.LogNormal(1, 0.5)},
+    individual={"v": hy.InverseGamma(5, "scale"), "theta": hy.Normal("mu", "sqrt(v)")},
+    observed={"x": hy.Normal("theta", "sqrt(v)")},
+)
 
 SOUND = {
     "10 + 10 individuals × 40 choices": (ACCURACY, {"individuals": 10, "trials": 40, "groups": 2}),
@@ -39,6 +44,7 @@ SOUND = {
     "40 individuals × 10 counts": (COUNTS, {"individuals": 40, "trials": 10}),
     "300 individuals × 1 count": (COUNTS, {"individuals": 300, "trials": 1}),
     "30 individuals × 12 measurements": (MEASUREMENTS, {"individuals": 30, "trials": 12}),
+    "30 individuals with their own noise × 12": (OWN_NOISE, {"individuals": 30, "trials": 12}),
 }
 
 PEOPLE, TRIALS = 40, 40

@@ -20,8 +20,7 @@ _ASSUMPTIONS = {"Q": population.CHECKS, "trials": trials.CHECKS, "prior": priors
 _ADVICE = {
     "Q": "Consider a covariate or a group that explains this, or another Q, such as hy.StudentT "
     "or hy.Mixture.",
-    "trials": "Intervals that take the trials as independent may be too narrow. Trials are read in "
-    "the table's order, so first make sure that it is the order in which they were run.",
+    "trials": "P misses this, so the individuals' intervals may be too narrow or too wide.",
     "prior": "Check the prior's units and scale, and see with hy.sensitivity whether it matters.",
 }
 _SMALLEST_ALPHA = 0.001
@@ -156,6 +155,8 @@ def _reading(study: Study, table: pd.DataFrame, misfits: pd.DataFrame, alpha: fl
     for assumption, rows in failed.groupby("assumption", sort=False):
         found = (f"{name.capitalize()}: {detail}" for name, detail in rows["detail"].items())
         lines.append(" ".join([*found, _ADVICE[str(assumption)]]))
+    if {"drift", "streaks"} & set(failed.index):
+        lines.append("Trials are read in the table's order: make sure that they were run in it.")
     for name, rows in misfits.groupby("check", sort=False):
         labels = everyone.labels[rows["position"].to_numpy(int)]
         more = f" ({len(labels):,} in all)" if len(labels) > 10 else ""
