@@ -21,7 +21,6 @@ from hierarchy.analysis.uniformity import Uniformity, cumulative_counts, cut_poi
 from hierarchy.data.design import Design
 from hierarchy.data.likelihood import Likelihood
 from hierarchy.data.reading import read
-from hierarchy.data.scope import Values
 from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
@@ -75,7 +74,7 @@ class _Study:
         truth, fit = self.experiment.run(rng)
         model, design = fit.model, fit.design
         kept = np.arange(MAX_RANK) * (self.experiment.draws * self.experiment.chains) // MAX_RANK
-        drawn: Values = parallel.some(fit.values, kept)
+        drawn = parallel.some(fit.values, kept)
         if fit.integrator and any(entry.name not in drawn for entry in model.theta):
             drawn |= fit.integrator.draw(drawn, rng, MAX_RANK)
         both = {name: np.concatenate([x, drawn[name]]) for name, x in truth.items()}
@@ -127,8 +126,8 @@ def calibrate(
     if whole_number(draws, "draws") * whole_number(chains, "chains") < MAX_RANK:
         raise ModelError(f"Ranks need {MAX_RANK} draws or more, not {draws} × {chains}.")
     if design is None:
-        sizes = (10 if size is None else size for size in (individuals, trials))
-        design = balanced(model, *sizes, groups)  # type: ignore[call-arg]
+        people, rows = (10 if size is None else size for size in (individuals, trials))
+        design = balanced(model, people, rows, groups)
         individual, group = INDIVIDUAL, GROUP if GROUP in design else None
     elif (individuals, trials) != (None, None) or groups is not None:
         raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
@@ -159,8 +158,8 @@ def _judged(ranks: pd.DataFrame, false_alarm: float, unconverged: int) -> Calibr
     lower, upper = np.array(test.band(false_alarm / quantities)) / studies
     if passed := bool(table["passed"].all()):
         verdict = (
-            f"Calibrated: over {studies:,} studies, the ranks of all {quantities} quantities are as "
-            f"even as chance allows. An error in a posterior probability of less than about "
+            f"Calibrated: over {studies:,} studies, the ranks of all {quantities} quantities are "
+            f"as even as chance allows. An error in a posterior probability of less than about "
             f"{(upper - lower).max() / 2:.2f} could go unseen."
         )
     else:

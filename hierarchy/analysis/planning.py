@@ -145,7 +145,8 @@ def plan(
                 f"The prior mass within {epsilon:g} is too small to find. Raise epsilon."
             )
         experiment = Experiment(assumed, model, layout, method, draws, chains)
-        study = _Study(experiment, *contrast.probes, *true.probes, ball, prior, threshold, levels)  # type: ignore[call-arg]
+        (probe,), (true_probe,) = contrast.probes, true.probes
+        study = _Study(experiment, probe, true_probe, ball, prior, threshold, levels)
         cells.append((study, (stream, *size)))
     figures = repeated(cells, studies, executor, progress)
     table = _table(sizes, figures)

@@ -73,7 +73,8 @@ def sensitivity(
     models = {name: _model(fit.model, prior) for name, prior in _named(fit.model, priors).items()}
     stream = fit.seed if seed is None else as_seed(seed)
     settings = {key: fit.settings[key] for key in ("draws", "chains")}
-    fits, tests = {}, {}
+    fits: dict[str, Fit] = {}
+    tests = {}
     for name, model in {ORIGINAL: fit.model, **models}.items():
         try:
             fits[name] = fit_design(model, fit.design, seed=stream, **settings) if fits else fit
@@ -83,8 +84,9 @@ def sensitivity(
                 )
         except ModelError as error:
             raise ModelError(f'Under the prior "{name}": {error}') from None
-    summaries = {name: summarise(summary_draws(each), None, prob) for name, each in fits.items()}
-    table = pd.DataFrame([_moved(fit, each) for each in summaries.values()], index=list(fits))
+    draws = {name: summary_draws(each) for name, each in fits.items()}
+    summaries = {name: summarise(each, None, prob) for name, each in draws.items()}
+    table = pd.DataFrame([_moved(draws[ORIGINAL], s) for s in summaries.values()], list(fits))
     if tests:
         table = pd.concat([test.table for test in tests.values()]).set_axis(table.index).join(table)
     doubts = [
@@ -133,7 +135,7 @@ def _model(model: Model, prior: Any) -> Model:
     other = model.replace(**prior) if isinstance(prior, Mapping) else prior
     if not isinstance(other, Model):
         raise ModelError(
-            f"A prior is a factor above 0, a dict of distributions or a hy.Model, not {prior!r:.80}."
+            f"A prior is a factor above 0, a dict of entries or a hy.Model, not {prior!r:.80}."
         )
     if _reads(other) != _reads(model):
         raise ModelError(
@@ -149,9 +151,9 @@ def _reads(model: Model) -> tuple:
     return observed, dict(model.columns), model.per, dict(model.coords), dict(model.lengths)
 
 
-def _moved(fit: Fit, summary: pd.DataFrame) -> dict[str, Any]:
+def _moved(first: pd.DataFrame, summary: pd.DataFrame) -> dict[str, Any]:
     # Quantiles measure the spread, since a concentration can have no variance.
-    low, middle, high = (fit._summary_draws.quantile(p, axis=1) for p in (0.1587, 0.5, 0.8413))
+    low, middle, high = (first.quantile(p, axis=1) for p in (0.1587, 0.5, 0.8413))
     shifts = ((summary["median"] - middle).abs() / ((high - low) / 2).where(high > low)).dropna()
     if not shifts.max() > 1e-9:
         return {"shift": 0.0, "moves_most": ""}

@@ -1,4 +1,4 @@
-"""Simulates and fits many studies, on any executor. Each study's seed depends on its number alone."""
+"""Simulates and fits many studies, on any executor. A study's number fixes its seed."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor

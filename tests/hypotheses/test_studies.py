@@ -1,8 +1,9 @@
 """Planning and calibration, and the executors that run them."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def test_a_plan_matches_its_closed_form():
     (row,) = result.table.to_dict("records")
     for name, chance in {"h0": h0, "h1": h1, "neither": 1 - h0 - h1, "misleading": h0}.items():
         assert row[name] == pytest.approx(chance, abs=4 * row[f"{name}_error"])
-    assert row["width"] == pytest.approx(2 * 1.96 * sd, abs=4 * row["width_error"] + 0.003 * sd)
+    assert row["width"] == pytest.approx(2 * 1.96 * sd, abs=4 * row["width_error"])
     assert "B − A" in result.reading and "is false" in result.reading
 
 
@@ -51,6 +52,8 @@ def test_the_seed_alone_fixes_a_plan():
     alone = hy.plan(LECTURE, TRUTH, seed=1, **SMALL).table
     with ThreadPoolExecutor(3) as threads:
         assert hy.plan(LECTURE, TRUTH, seed=1, executor=threads, **SMALL).table.equals(alone)
+    with ProcessPoolExecutor(1, get_context("spawn")) as processes:
+        assert hy.plan(LECTURE, TRUTH, seed=1, executor=processes, **SMALL).table.equals(alone)
     with LocalCluster(n_workers=1, dashboard_address=None) as cluster, Client(cluster) as client:
         remote = hy.plan(LECTURE, TRUTH, seed=1, executor=client.get_executor(), **SMALL)
     assert remote.table.equals(alone)

@@ -103,7 +103,7 @@ class Density:
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, and the measured numbers."""
         values, logs = zip(*(f.evaluate(points[:, f.columns]) for f in self.factors), strict=True)
-        return sum(logs), self._measured(values)
+        return np.sum(logs, axis=0), self._measured(values)
 
     @ops.quietly
     def measure(self, points: np.ndarray) -> np.ndarray:

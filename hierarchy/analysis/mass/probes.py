@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hierarchy.data.design import Design
 from hierarchy.data.scope import Values
 from hierarchy.description.entries import INDIVIDUAL, Entry
 from hierarchy.description.model import Model
-from hierarchy.description.nodes import Population
+from hierarchy.description.nodes import Node, Population
 from hierarchy.laws.positive import SMALLEST
 from hierarchy.results.population import PopulationOf
 from hierarchy.results.quantities import Quantity
@@ -31,6 +32,11 @@ class Probe:
     weights: Mapping[int, float]
     """By position within the quantities' level."""
     offset: float | np.ndarray = 0.0
+
+    def __reduce__(self) -> tuple:
+        # A quantity holds read-only views of its model, which the standard pickle refuses.
+        nodes = [quantity.node for quantity in self.quantities]
+        return _rebuilt, (self.model, self.design, nodes, self.weights, self.offset)
 
     @property
     def model(self) -> Model:
@@ -93,9 +99,13 @@ class Probe:
             x = values[entry.name]
             for extreme in (SMALLEST, 1 / SMALLEST):
                 if (clipped := x == extreme).any():
-                    x[clipped] = extreme ** rng.uniform(0.5, 1, clipped.sum())
+                    x[clipped] = extreme ** rng.uniform(1, 2, clipped.sum())
         return values
 
     def prior_draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
         parts = parallel.slices(count, self.width, 2**22)
         return np.concatenate([self(self.prior_values(rng, p.stop - p.start)) for p in parts])
+
+
+def _rebuilt(model: Model, design: Design, nodes: list[Node], *rest: Any) -> Probe:
+    return Probe([Quantity(model, design, node) for node in nodes], *rest)

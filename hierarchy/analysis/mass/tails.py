@@ -38,10 +38,11 @@ def integrate(
     target: LogTarget, starts: Sequence[Mixture], rng: np.random.Generator
 ) -> Integral | None:
     """log ∫ exp(target); None if the weights are too uneven for their error to be believed."""
-    found = [part for start in starts if (part := _search(target, start, rng))]
-    if not found:
+    found = [_search(target, start, rng) for start in starts]
+    if not any(settled for _, settled in found):
         return None
-    proposal = Mixture.of(*((1, part) for part in found))
+    # A search that did not settle may still be the only one near its hump.
+    proposal = Mixture.of(*((1, part) for part, _ in found))
     for _ in range(3):
         points, logs = np.empty((proposal.centres.shape[1], 0)), np.empty(0)
         for _ in range(_BATCHES):
@@ -58,25 +59,26 @@ def integrate(
         if error <= _TRUSTED_ERROR and (weights.max() < 0.01 or pareto_k(logs) < 0.6):
             return Integral(log, error, points.T[rng.choice(len(logs), 1000, p=weights)])
         heaviest = points.T[rng.choice(len(logs), 1000, p=weights)]
-        if further := _search(target, Mixture.of((1, proposal), (1, around(heaviest, 1))), rng):
-            proposal = Mixture.of((1, proposal), (1, further))
+        further, _ = _search(target, Mixture.of((1, proposal), (1, around(heaviest, 1))), rng)
+        proposal = Mixture.of((1, proposal), (1, further))
     return None
 
 
-def _search(target: LogTarget, start: Mixture, rng: np.random.Generator) -> Mixture | None:
+def _search(target: LogTarget, start: Mixture, rng: np.random.Generator) -> tuple[Mixture, bool]:
+    """An adapted proposal, and whether its weights came to be even enough to use."""
     adaptation = Adaptation(lambda points: (target(points), np.zeros(len(points))), start, rng)
     good, size = 0, 0.0
     for _ in range(_ROUNDS):
         sample = adaptation.sample(adaptation.batch, 0.15)
         logs = sample.log_weights()
         if np.isfinite(logs).sum() < 4:
-            return None
+            break
         size = effective_size(np.exp(logs - logs.max())) / len(logs)
         adaptation.learn(sample)
         good += size > 0.1
         if good == 2:
             break
-    return adaptation.proposal(0.1) if good or size > 0.01 else None
+    return adaptation.proposal(0.1), good > 0 or size > 0.01
 
 
 @ops.quietly
