@@ -5,8 +5,9 @@
     rt = min(LogNormal(log median_rt, noise), deadline)
 
 The table has a row for each trial: the person, the group, the time and the deadline, both in the
-same unit. Keep the timeouts, with the deadline as their time: without them slow people look faster
-than they are. If there was no deadline, drop hy.Censored and keep what it wraps.
+same unit. Keep the timeouts, or slow people will look faster than they are: give them the deadline
+as their time, or leave them blank and add "missing": "timeout" to LAYOUT. If there was no deadline,
+drop hy.Censored and keep what it wraps.
 
 The example is SIMULATED, with the values in load(). Change the lines marked EDIT.
 """

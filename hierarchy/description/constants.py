@@ -16,10 +16,10 @@ from hierarchy.laws.values import Value
 
 
 class _Constants:
-    """The values of the expressions that need no data, in one group."""
+    """The values of the expressions that need no data, in a group with its `own` values."""
 
-    def __init__(self, entries: Mapping[str, Entry], group: Hashable) -> None:
-        self.entries, self.group = entries, group
+    def __init__(self, entries: Mapping[str, Entry], own: Mapping[str, Node]) -> None:
+        self.entries, self.own = entries, own
         self._seen: dict[str, Value | None] = {}
 
     def __call__(self, node: Node) -> Value | None:
@@ -30,8 +30,6 @@ class _Constants:
                 if name not in self._seen:
                     self._seen[name] = self._named(self.entries[name])
                 return self._seen[name]
-            case PerGroup(values) if self.group in dict(values):
-                return self(dict(values)[self.group])
             case Call() | Vector():
                 parts = [part for part in map(self, node.children()) if part]
                 if len(parts) == len(node.children()):
@@ -40,7 +38,7 @@ class _Constants:
         return None
 
     def _named(self, entry: Entry) -> Value | None:
-        value = self(entry.nodes[0])
+        value = self(self.own.get(entry.name, entry.nodes[0]))
         if value is None or value.ndim == entry.ndim:
             return value
         # A number given for a vector stands for every element.
@@ -49,9 +47,13 @@ class _Constants:
 
 
 def _in_each_group(entries: Mapping[str, Entry]) -> Iterator[_Constants]:
-    given = (e.definition for e in entries.values() if isinstance(e.definition, PerGroup))
-    labels = dict.fromkeys(label for node in given for label, _ in node.values)
-    return (_Constants(entries, label) for label in labels or [None])
+    groups: dict[Hashable, dict[str, Node]] = {}
+    for name, entry in entries.items():
+        for label, node in (
+            entry.definition.values if isinstance(entry.definition, PerGroup) else ()
+        ):
+            groups.setdefault(label, {})[name] = node
+    return (_Constants(entries, own) for own in groups.values() or [{}])
 
 
 @ops.quietly

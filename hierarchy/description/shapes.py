@@ -111,7 +111,7 @@ class Shapes:
                 self._labels(name).indexes.append(axis)
             case Text(label) if axis.name is None:
                 raise ModelError(f'"{node}" picks by label from a list that has no labels.')
-            case Text(label) if axis.name in self.coords:
+            case Text(label) if axis.name and axis.name in self.coords:
                 if label not in map(str, self.coords[axis.name]):
                     valid = choices(label, self.coords[axis.name])
                     raise ModelError(f'"{axis.name}" has no label "{label}". {valid}')

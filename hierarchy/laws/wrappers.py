@@ -82,9 +82,10 @@ class Bounded(Wrapper):
         (self.inner,) = self.parts
         inner = self.inner.support
         self.step = int(inner.discrete)
-        least, most = lower and lower.value, upper and upper.value
+        least, most = (bound.value if bound else None for bound in (lower, upper))
         if isinstance(inner, Whole):
-            least, most = lower and ops.ceil(lower.value), upper and ops.floor(upper.value)
+            least = ops.ceil(least) if lower else None
+            most = ops.floor(most) if upper else None
             bounds = (
                 _tighter(inner.lower, least, ops.maximum),
                 _tighter(inner.upper, most, ops.minimum),

@@ -80,6 +80,19 @@ def test_each_row_may_have_its_own_deadline():
     assert fit.log_evidence == pytest.approx(2 * np.log(2) - 2 * 2.5)
 
 
+def test_a_truncated_population_is_integrated_out_in_any_unit():
+    """Under a Normal truncated at 0, one observation's marginal has a closed form."""
+    for unit in (1e-3, 1, 1e4):
+        model = hy.Model(
+            individual={"m": hy.Truncated(hy.Normal(3 * unit, 4 * unit), lower=0)},
+            observed={"x": hy.Normal("m", 3 * unit)},
+        )
+        mean, sd = (9 * 3 + 16 * 1) / 25, 12 / 5
+        kept = stats.norm.logsf(0, mean, sd) - stats.norm.logsf(0, 3, 4)
+        expected = stats.norm.logpdf(unit, 3 * unit, 5 * unit) + kept
+        assert hy.fit(model, [unit], seed=1).log_evidence == pytest.approx(expected, abs=1e-6)
+
+
 def test_a_custom_likelihood_needs_a_way_to_draw_before_it_simulates():
     with pytest.raises(hy.ModelError, match="random="):
         simulated(hy.Custom(laplace, centre=0))

@@ -161,6 +161,26 @@ def test_log_density_is_pymcs_on_arrays_and_on_tensors(c):
     np.testing.assert_allclose(value(on_tensors), expected, rtol=1e-6)
 
 
+# PyTensor takes seconds to differentiate the distribution function of a Poisson or a mixture.
+@each(
+    [c for c in SCALARS if c.name not in TABLE and c.parts[:1] not in ([POISSON], [CONTAMINATED])]
+)
+def test_gradients_on_tensors_are_the_slopes_on_arrays(c):
+    def stretched(c, by):
+        fixed = ("n", "w", "lower", "upper")
+        given = {
+            k: (1 if k in fixed else by) * np.asarray(v, float) for k, v in c.arguments.items()
+        }
+        return Case(c.name, given, [stretched(part, by) for part in c.parts])
+
+    def total(by):
+        return stretched(c, by).law(lambda a: a).logp(x).sum()
+
+    x, by = draws(c, 30), pt.dscalar()
+    gradient = pt.grad(total(by), by).eval({by: 1.0}, mode="FAST_COMPILE")
+    assert gradient == pytest.approx((total(1 + 1e-6) - total(1 - 1e-6)) / 2e-6, rel=1e-4)
+
+
 @each(PLAIN)
 def test_the_counterpart_in_pymc_is_the_same_distribution(c):
     x = draws(c, 5)

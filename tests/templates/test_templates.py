@@ -233,6 +233,20 @@ def test_priors_follow_the_unit_of_the_data(name):
     np.testing.assert_allclose(after[outcome] * factor, before[outcome], rtol=1e-9)
 
 
+def test_a_bandit_needs_only_the_rewards_received():
+    script, table = template("reinforcement_learning"), example("reinforcement_learning")
+    table = table.assign(reward=np.where(table.chose_right, table.right_pays, table.left_pays))
+    known = script.model.given(
+        logit_rate=-1, beta=4, mu_rate=0, sd_rate=1, typical_beta=1, sd_beta=1
+    )
+    received = script.COLUMNS | {"payoff_0": "reward", "payoff_1": "reward"}
+    both, one = (
+        hy.fit(known, table, **script.LAYOUT | {"columns": columns}, seed=1).log_evidence
+        for columns in (script.COLUMNS, received)
+    )
+    assert one == pytest.approx(both)
+
+
 @every
 def test_known_parameters_are_recovered(name):
     """Each lies within 4 posterior sds, and the effect is 4 sds from 0: the data did the work."""
