@@ -226,7 +226,12 @@ def summed(
     cost = sum((adjoint * x for adjoint, x in zip(adjoints, after, strict=True)), density)
     wanted = [inputs[i].symbol for i in layout.sloped]
     slopes = pytensor.grad(cost, wanted, disconnected_inputs="ignore")
-    density, *slopes = rewrite_graph([density, *slopes], ("canonicalize", "specialize"), clone=True)
+    density, *slopes = rewrite_graph(
+        [density, *slopes],
+        ("canonicalize", "specialize"),
+        clone=True,
+        exclude=("BlasOpt", "cxx_only"),
+    )
 
     arithmetic = _Arithmetic(
         {x.symbol: layout.value(i) for i, x in enumerate(inputs)}

@@ -35,8 +35,9 @@ def density(size, point, gradient, height, data):
     for i in range(size):
         z[i] = point[i]
     stretch(z, axes, scales)
+    arguments = (z, {arrays})
     try:
-        value, slope = function(z, {arrays})
+        value, slope = function(*arguments)
     except Exception:
         return 1
     height[0] = total = value.item()
