@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks calibrate benchmark
 
 demo: .venv/installed
 	$(BIN)/python models/accuracy.py
@@ -15,6 +15,16 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+notebooks: .venv/installed
+	$(BIN)/python notebooks/run.py
+
+calibrate: .venv/installed
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python calibration
+
+benchmark: .venv/installed
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/cold_start.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

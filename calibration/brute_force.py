@@ -1,4 +1,4 @@
-"""Posteriors of two unknowns on a grid, written on SciPy alone and sharing no code with the package."""
+"""Posteriors of two unknowns on a grid, on SciPy alone, sharing no code with the package."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ REACH = 2e4
 
 
 def _peaks(log_density, centre, step):
-    """A pattern search for many peaks at once. It ends with steps of about one standard deviation."""
+    """A pattern search for many peaks at once. Its last steps are about one sd long."""
     for _ in range(200):
         left, middle, right = heights = log_density(centre + step * np.array([[-1], [0], [1]]))
         move = np.where(middle >= heights.max(axis=0), 0, np.where(right > left, 1, -1))

@@ -27,7 +27,8 @@ PROGRAMS = {
         sd_a ~ dnorm(0, 1) T(0, ); sd_b ~ dnorm(0, 1) T(0, )
         for (j in 1:(max(subject) + 1)) { a[j] ~ dnorm(mu_a, 1 / sd_a^2)
                                           b[j] ~ dnorm(mu_b, 1 / sd_b^2) }
-        for (i in 1:N) { k[i] ~ dbin(ilogit(a[subject[i] + 1] + b[subject[i] + 1] * level[i]), n[i]) }
+        for (i in 1:N) { logit(p[i]) <- a[subject[i] + 1] + b[subject[i] + 1] * level[i]
+                         k[i] ~ dbin(p[i], n[i]) }
     """,
 }
 

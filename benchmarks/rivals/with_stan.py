@@ -19,7 +19,8 @@ COUNTS = "int N; array[N] int k; array[N] int n;"
 PROGRAMS = {
     "beta": f"""data {{ {COUNTS} }}
         parameters {{ real<lower=0> alpha, beta; }}
-        model {{ alpha ~ exponential(1); beta ~ exponential(1); k ~ beta_binomial(n, alpha, beta); }}
+        model {{ alpha ~ exponential(1); beta ~ exponential(1);
+                 k ~ beta_binomial(n, alpha, beta); }}
     """,
     "normal": """data { int N; vector[N] x, se; }
         parameters { real mu; real<lower=0> tau; }

@@ -10,6 +10,7 @@ import xarray as xr
 from hierarchy.data import forward
 from hierarchy.data.design import Design
 from hierarchy.data.reading import read
+from hierarchy.data.table import as_frame
 from hierarchy.description.entries import GROUP, INDIVIDUAL, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name, PerGroup
@@ -57,7 +58,7 @@ def simulate(
     elif (individuals, trials) != (None, None) or groups is not None:
         raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
     else:
-        table = design.to_pandas() if hasattr(design, "to_pandas") else pd.DataFrame(design).copy()
+        table = as_frame(design).copy()
     layout = read(
         model,
         table,

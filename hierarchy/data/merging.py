@@ -92,7 +92,7 @@ def observed_rows(model: Model, design: Design, entry: Entry) -> Rows:
 def inputs(
     model: Model, site: Site, nodes: Iterable[Node], skip: Iterable[str] = ()
 ) -> list[np.ndarray]:
-    """Everything that makes these expressions differ between places: units, covariates, outcomes."""
+    """What makes these expressions differ between places: units, covariates and outcomes."""
     design, found = site.design, {}
     waiting, seen = [name for node in nodes for name in node.names()], set(skip)
     while waiting:

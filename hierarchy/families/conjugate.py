@@ -150,7 +150,7 @@ class Conjugate(Integrator):
 
 
 def _contexts_first(x: np.ndarray, ndim: int) -> np.ndarray:
-    """(draws, contexts, *event), where the first two may be absent, to (contexts, draws, *event)."""
+    """(draws, contexts, *event), whose first two may be absent, to (contexts, draws, *event)."""
     x = np.asarray(x)
     return x.reshape((1,) * (2 + ndim - x.ndim) + x.shape).swapaxes(0, 1)
 

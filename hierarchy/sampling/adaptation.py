@@ -70,7 +70,7 @@ def overdispersed(centre: np.ndarray, spread: np.ndarray) -> Mixture:
 
 
 class Adaptation:
-    """Call `settle`, then `sample`; if that sample disappoints, `learn` from it and settle again."""
+    """Call `settle`, then `sample`; if that disappoints, `learn` from it and settle again."""
 
     def __init__(self, log_density: LogDensity, start: Mixture, rng: np.random.Generator) -> None:
         self.log_density, self.rng = log_density, rng
@@ -106,7 +106,7 @@ class Adaptation:
         return Sample(points, *self.log_density(points.T), proposal.log_density(points))
 
     def settle(self, good_rounds: int = 2) -> bool:
-        """Adapt until this many rounds in a row needed no tempering; False if that never happens."""
+        """Adapt until this many rounds in a row needed no tempering; False if they never do."""
         for _ in range(MAX_ROUNDS):
             self.learn(self.sample(self.batch, 0.15))
             # Under an improper prior the scout may have nothing to settle on.
@@ -119,7 +119,7 @@ class Adaptation:
         self.rounds += 1
         logs, count = sample.log_weights(), sample.points.shape[1]
         if np.isfinite(logs).sum() < 2:
-            centre, scatter = self.body.overall()
+            centre, _ = self.body.overall()
             # Nothing valid was hit: look both much nearer and much further.
             factors = (10.0 ** (sign * min(self.rounds, 20)) for sign in (-1, 1))
             start = self.scout.scatters[0]

@@ -150,7 +150,8 @@ def test_the_fast_paths_do_not_import_pymc():
     code = """
 import sys, hierarchy as hy
 for q, p in ((hy.Beta(2, "s"), "t"), (hy.Normal(0, "s"), "invlogit(t)")):
-    model = hy.Model(group={"s": hy.HalfNormal(1)}, individual={"t": q}, observed={"x": hy.Bernoulli(p)})
+    levels = {"group": {"s": hy.HalfNormal(1)}, "individual": {"t": q}}
+    model = hy.Model(**levels, observed={"x": hy.Bernoulli(p)})
     fit = hy.fit(model, [1, 0, 1], seed=1)
     fit.summary(), fit.individuals()
 assert not {"pymc", "pytensor", "numba", "matplotlib"} & sys.modules.keys()

@@ -5,6 +5,7 @@ likelihoods and Q on the grid. A pair is accepted only if the grid resolves both
 with itself on every other node, and what lies beyond the grid is negligible.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from hierarchy.families.quadrature.peaks import Peaks
 _STEPS_PER_WIDTH = 1.25
 _BEYOND = 1e-7
 _FINER = 8
+_BINS = 2048
 _REJECTION_ROUNDS = 12
 
 
@@ -64,7 +66,7 @@ class Grid:
 
     @cached_property
     def _likelihoods(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each likelihood over its greatest value, that value's log, and a bound beyond the grid."""
+        """Each likelihood over its peak, that peak's log, and a bound beyond the grid."""
         logs = self._log_likelihoods(self.u)
         top = logs.max(axis=1)
         inside = (self.peaks.centre > self.u[0]) & (self.peaks.centre < self.u[-1])
@@ -123,11 +125,11 @@ class Grid:
             logs = self._log_likelihoods(edges[1:] - step / 2, part) + ceiling
             cumulative = np.cumsum(_scaled(logs - logs.max(axis=1, keepdims=True)), axis=1)
             cumulative = np.nan_to_num(cumulative / cumulative[:, -1:])
-            ladder = (cumulative + np.arange(len(logs))[:, None]).ravel()
+            search = _searcher((cumulative + np.arange(len(logs))[:, None]).ravel(), len(logs))
             individual, draw = np.nonzero(wanted[part])
             for _ in range(_REJECTION_ROUNDS):
                 rung, within, chance = generator.random((3, len(draw)))
-                cell = np.searchsorted(ladder, individual + rung) - individual * len(ceiling)
+                cell = search(individual + rung) - individual * len(ceiling)
                 cell = np.clip(cell, 0, len(ceiling) - 1)
                 proposed = edges[cell] + step * within
                 accepted = np.log(chance) + ceiling[cell] < self.prior.subset(draw).log_prior(
@@ -143,6 +145,20 @@ class Grid:
         return u
 
 
+def _searcher(ladder: np.ndarray, top: int) -> Callable[[np.ndarray], np.ndarray]:
+    """`np.searchsorted` for values below `top`, through a table that settles most at a glance."""
+    table = np.cumsum(np.bincount((ladder * _BINS).astype(np.intp) + 1, minlength=top * _BINS + 2))
+
+    def search(values: np.ndarray) -> np.ndarray:
+        bins = (values * _BINS).astype(np.intp)
+        places = table[bins]
+        unsure = np.flatnonzero(places != table[bins + 1])
+        places[unsure] = np.searchsorted(ladder, values[unsure])
+        return places
+
+    return search
+
+
 def _scaled(logs: np.ndarray) -> np.ndarray:
-    """exp, kept clear of the subnormal numbers whose products slow a matrix product a hundredfold."""
+    """exp, kept clear of the subnormal numbers that slow a matrix product a hundredfold."""
     return np.exp(np.maximum(logs, -300.0))
