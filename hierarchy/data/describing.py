@@ -29,7 +29,7 @@ def missing_counts(design: Design, model: Model) -> pd.DataFrame:
 
 
 def _counted(count: float | np.number, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+    return f"{count:,.0f} {noun}{'' if np.round(count) == 1 else 's'}"
 
 
 def describe(design: Design, model: Model) -> str:
