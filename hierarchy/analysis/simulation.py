@@ -139,5 +139,5 @@ def outcome_columns(
         return {name: pd.Categorical.from_codes(values.astype(int), pd.Index(labels))}
     dists = [d for d in entry.distribution.within() if d.name in TABLE]
     counts = all(TABLE[d.name].support.discrete for d in dists)
-    whole = counts and np.all((values == np.round(values)) & (np.abs(values) < 2**53))
+    whole = counts and bool(np.all((values == np.round(values)) & (np.abs(values) < 2**53)))
     return {name: values.astype(np.int64) if whole else values}

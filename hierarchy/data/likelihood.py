@@ -32,7 +32,7 @@ class Likelihood:
     @cached_property
     def constants(self) -> np.ndarray:
         """Each individual's part of the log likelihood that the blocks leave out."""
-        total = sum(block.constants() for block in self._whole)
+        total = np.sum([block.constants() for block in self._whole], axis=0)
         return total + (0 if self.design.log_constants is None else self.design.log_constants)
 
     @ops.quietly

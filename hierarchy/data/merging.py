@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierarchy import ops
+from hierarchy.data.averages import averaged
 from hierarchy.data.design import Design, distinct
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import INDIVIDUAL, OBSERVED, SHARED, Entry
@@ -133,26 +134,12 @@ def merged(rows: Rows) -> Rows:
     if len(first) == len(rows.x):
         return rows.subset(first)
     weights = np.bincount(codes, rows.weights).astype(float)
-
-    def average(values: np.ndarray) -> np.ndarray:
-        if values.ndim == 2:
-            return np.stack([average(column) for column in values.T], axis=-1)
-        weighted = values if rows.weights is None else values * rows.weights
-        return np.bincount(codes, weighted) / weights
-
-    if sufficient in (None, "mean"):
-        x = average(rows.x) if sufficient else rows.x[first]
-        return Rows(rows.model, rows.entry, rows.site.subset(first), x, weights)
-    values = np.log(rows.x) if sufficient == "log moments" else rows.x
-    # Measuring from a member of the set keeps the digits of values near 1e9.
-    offsets = values - values[first][codes]
-    shift = average(offsets)
-    mean, sd = values[first] + shift, np.sqrt(average((offsets - shift[codes]) ** 2))
-    copies = 1 + (sd > 0)
+    if not sufficient:
+        return Rows(rows.model, rows.entry, rows.site.subset(first), rows.x[first], weights)
+    low, high = averaged(rows.x, sufficient, codes, first, rows.weights)
+    copies = 1 + (low != high).reshape(len(first), -1).any(axis=1)
     which = np.repeat(np.arange(len(first)), copies)
-    sign = np.where(np.diff(which, prepend=-1) == 0, 1.0, -1.0)
-    x = mean[which] + sign * sd[which]
-    x = np.exp(x) if sufficient == "log moments" else x
-    return Rows(
-        rows.model, rows.entry, rows.site.subset(first[which]), x, (weights / copies)[which]
-    )
+    x = high[which]
+    x[np.cumsum(copies) - copies] = low
+    site = rows.site.subset(first[which])
+    return Rows(rows.model, rows.entry, site, x, (weights / copies)[which])

@@ -4,7 +4,7 @@ Values have the axes (*batch, units, *event). Any of them may have length 1, or 
 broadcasts. On NumPy the batch axes run over draws; tensors have none.
 """
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ from hierarchy.laws.values import Value, as_value
 from hierarchy.laws.wrappers import WRAPPERS
 from hierarchy.ops import Array
 
-type Values = MutableMapping[str, Any]
+type Values = dict[str, Any]
 """Entries by name, each an array or a `Value`, with one unit for each label of its level."""
 
 

@@ -32,6 +32,7 @@ class GammaFamily(Family):
 
     def reduce(self, rows: Rows) -> Statistics:
         exposure, x = multiplied(Scope(self.model, rows.site, {}), self.exposure), rows.x
+        parts: tuple[Array, ...]
         if self.outcome.distribution.name == "Poisson":
             parts = x, exposure, ops.times(x, np.log(exposure)) - ops.gammaln(x + 1)
         else:

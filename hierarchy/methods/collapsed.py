@@ -66,6 +66,7 @@ def _sample(posterior: Posterior, job: Job) -> tuple[Run, Diagnostics]:
             verdict = judge(_by_entry(posterior.space, run.points, job), pareto_k=run.pareto_k)
             if verdict.ok or not enough:
                 break
+    assert run
     return run, verdict
 
 

@@ -27,6 +27,7 @@ from hierarchy.laws.real import Normal
 from hierarchy.laws.supports import OpenUnit, Positive
 from hierarchy.laws.wrappers import invert
 
+_NODES, _FINE_NODES = 61, 3001
 _MANY_CONTEXTS = 128
 _EXACT_VALUES = 20_000_000
 
@@ -35,7 +36,9 @@ _EXACT_VALUES = 20_000_000
 def _normal_scores(dimensions: int, fine: bool) -> tuple[np.ndarray, np.ndarray]:
     """Nodes (nodes, dimensions) and weights for an expectation over standard normal scores."""
     if dimensions <= 1:
-        scores = np.linspace(-7.5, 7.5, 3001 if fine else 61) if dimensions else np.zeros(1)
+        scores = (
+            np.linspace(-7.5, 7.5, _FINE_NODES if fine else _NODES) if dimensions else np.zeros(1)
+        )
         weights = np.exp(-(scores**2) / 2)
         return scores[:, None], weights / weights.sum()
     from scipy.stats import qmc
@@ -47,6 +50,10 @@ def _normal_scores(dimensions: int, fine: bool) -> tuple[np.ndarray, np.ndarray]
     scores = np.concatenate([half, -half])
     scores = scores @ np.linalg.inv(np.linalg.cholesky(scores.T @ scores / len(scores))).T
     return scores, np.full(len(scores), 1 / len(scores))
+
+
+def _has_quantiles(entry: Entry) -> bool:
+    return entry.distribution.compile_free and entry.distribution.name != "Categorical"
 
 
 def _at_scores(law: Law, scores: np.ndarray) -> np.ndarray:
@@ -93,23 +100,21 @@ class PopulationOf:
                 f"Those are: {', '.join(valid) or 'none'}."
             )
         resolved = model.resolved(node)
-        own = {entry.name for entry in model.theta}
-        needed = set(model.unknowns([node]) & own)
-        for entry in reversed(model.theta):
-            needed |= model.unknowns(entry.nodes) & own if entry.name in needed else set()
-        self.sources = [entry for entry in model.theta if entry.name in needed]
         self.direct: Entry | None = None
-        if isinstance(resolved, Name) and resolved.id in own:
+        """The unknown that the quantity is, if its moments given the others are closed-form."""
+        roots = [node]
+        if isinstance(resolved, Name) and model.entries.get(resolved.id) in model.theta:
             entry = model.entries[resolved.id]
             dist = entry.marginal or entry.distribution
-            if (
-                dist.name in TABLE
-                and dist.name != "Categorical"
-                and not model.unknowns(dist.nodes()) & own
-            ):
-                self.direct = entry
+            if dist.name in TABLE and dist.name != "Categorical":
+                self.direct, roots = entry, dist.nodes()
+        needed = set(model.unknowns(roots))
+        for entry in reversed(model.theta):
+            needed |= model.unknowns(entry.nodes) if entry.name in needed else set()
+        self.sources = [entry for entry in model.theta if entry.name in needed]
+        """The unknowns that are integrated over numerically."""
         self.ndim = len(Shapes(model.entries, model.coords).of(node))
-        self.nodes = [node, *(n for entry in self.sources for n in entry.nodes)]
+        self.nodes = [*roots, *(n for entry in self.sources for n in entry.nodes)]
         if any(
             len(design.varies(x, INDIVIDUAL)) for x in self._inputs(Site.of(design, OBSERVED), True)
         ):
@@ -130,7 +135,7 @@ class PopulationOf:
         context, first = distinct(self._inputs(members), len(members))
         shares = np.bincount(context) / len(context)
         draws = parallel.draw_count(gamma)
-        width = len(first) * (1 if self.direct and name != "median" else 64)
+        width = len(first) * (64 if self.sources or name == "median" else 1)
         if len(first) <= _MANY_CONTEXTS or draws * width <= _EXACT_VALUES:
             return self._over(name, gamma, members.subset(first), shares)
         # Evenly spaced individuals show how the statistic moves with γ. All of them fix its level.
@@ -142,7 +147,7 @@ class PopulationOf:
 
     def _over(self, name: str, gamma: Values, site: Site, shares: np.ndarray) -> np.ndarray:
         compute: Callable = self._closed_form if self.direct else self._integrated
-        width = len(site) * (1 if self.direct else 64 if len(self.sources) < 2 else 512)
+        width = len(site) * (1, 64, 512)[min(len(self.sources), 2)]
         parts = parallel.slices(parallel.draw_count(gamma), width, 2**18)
         return np.concatenate(
             parallel.each(
@@ -150,50 +155,53 @@ class PopulationOf:
             )
         )
 
+    def _at_nodes(self, gamma: Values, site: Site, fine: bool) -> tuple[Values, np.ndarray]:
+        """The sources, with the axes (nodes, draws, individuals, *event), and the nodes' weights."""
+        events = [self.design.event_shape(entry) for entry in self.sources]
+        drawn = not all(map(_has_quantiles, self.sources))
+        scores, weights = _normal_scores(max(sum(map(prod, events)), 2 * drawn), fine)
+        local: Values = {}
+        for entry, event in zip(self.sources, events, strict=True):
+            law = Scope(self.model, site, gamma, local).law(entry)
+            these, scores = scores[:, : prod(event)], scores[:, prod(event) :]
+            shape = (len(weights), parallel.draw_count(gamma), len(site), *event)
+            if not law.proper:
+                local[entry.name] = np.full(shape, np.nan)
+            elif _has_quantiles(entry):
+                local[entry.name] = _at_scores(law, these.reshape(-1, 1, 1, *event))
+            else:
+                local[entry.name] = law.draw(np.random.default_rng(len(local)), shape)
+        return local, weights
+
     def _closed_form(self, name: str, gamma: Values, site: Site, shares: np.ndarray) -> np.ndarray:
         assert self.direct
-        law = Scope(self.model, site, gamma).law(self.direct, self.direct.marginal)
-        shape = (parallel.draw_count(gamma), len(site), *self.design.event_shape(self.direct))
+        local, weights = self._at_nodes(gamma, site, fine=False)
+        law = Scope(self.model, site, gamma, local).law(self.direct, self.direct.marginal)
+        event = self.design.event_shape(self.direct)
+        shape = (len(weights), parallel.draw_count(gamma), len(site), *event)
         if not law.proper:
-            return np.full((shape[0], *shape[2:]), np.nan)
+            return np.full((shape[1], *event), np.nan)
 
         def mixed(x: np.ndarray) -> np.ndarray:
-            return np.einsum("dc...,c->d...", np.broadcast_to(x, shape), shares)[:, None]
+            both = np.outer(weights, shares)
+            return np.einsum("ndc...,nc->d...", np.broadcast_to(x, shape), both)[:, None]
 
         if name == "median":
             medians = np.broadcast_to(law.ppf(0.5), shape)
-            if len(site) == 1:
-                return medians[:, 0]
-            low, high = medians.min(axis=1, keepdims=True), medians.max(axis=1, keepdims=True)
-            return invert(lambda x: mixed(law.cdf(x)), 0.5, low, high, steps=24)[:, 0]
+            low, high = medians.min(axis=(0, 2))[:, None], medians.max(axis=(0, 2))[:, None]
+            steps = 0 if np.array_equal(low, high) else 24
+            return invert(lambda x: mixed(law.cdf(x)), 0.5, low, high, steps)[:, 0]
         mean = mixed(law.mean())
         if name == "mean":
             return mean[:, 0]
-        between = 0 if len(site) == 1 else (law.mean() - mean) ** 2
+        between = 0 if len(site) * len(weights) == 1 else (law.mean() - mean) ** 2
         return np.sqrt(mixed(law.sd() ** 2 + between))[:, 0]
 
     def _integrated(
         self, name: str, gamma: Values, site: Site, shares: np.ndarray, fine: bool = False
     ) -> np.ndarray:
         draws = parallel.draw_count(gamma)
-        events = [self.design.event_shape(entry) for entry in self.sources]
-        dimensions = sum(map(prod, events))
-        drawn = not all(
-            e.distribution.compile_free and e.distribution.name != "Categorical"
-            for e in self.sources
-        )
-        scores, weights = _normal_scores(max(dimensions, 2 * drawn), fine)
-        local: Values = {}
-        for entry, event in zip(self.sources, events, strict=True):
-            law = Scope(self.model, site, gamma, local).law(entry)
-            these, scores = scores[:, : prod(event)], scores[:, prod(event) :]
-            shape = (len(weights), draws, len(site), *event)
-            if not law.proper:
-                local[entry.name] = np.full(shape, np.nan)
-            elif entry.distribution.compile_free and entry.distribution.name != "Categorical":
-                local[entry.name] = _at_scores(law, these.reshape(-1, 1, 1, *event))
-            else:
-                local[entry.name] = law.draw(np.random.default_rng(len(local)), shape)
+        local, weights = self._at_nodes(gamma, site, fine)
         x = Scope(self.model, site, gamma, local)(self.node).value
         x = np.broadcast_to(x, (len(weights), draws, len(site), *x.shape[x.ndim - self.ndim :]))
 
@@ -207,14 +215,14 @@ class PopulationOf:
             result = _weighted_median(pooled, np.outer(weights, shares).ravel())
         else:
             result = mean if name == "mean" else sd
-        if dimensions == 1 and not drawn and not fine:
+        if len(weights) == _NODES:
             # Every other node gives the same mean only if the grid resolves the quantity.
             coarse = average(x[::2], weights[::2] / weights[::2].sum())
             unresolved = (np.abs(coarse - mean) > 1e-3 * sd + 1e-12 * np.abs(mean)).reshape(
                 draws, -1
             )
             redo = np.flatnonzero(unresolved.any(axis=1))
-            for part in parallel.slices(len(redo), 3001 * len(site), 2**19):
+            for part in parallel.slices(len(redo), _FINE_NODES * len(site), 2**19):
                 some = parallel.some(gamma, redo[part])
                 result[redo[part]] = self._integrated(name, some, site, shares, fine=True)
         return result

@@ -103,7 +103,7 @@ class _Scope(Scope):
         value = _Scope(self.layout, site, self.values, self.done)(node.base)
         for key, axis in zip(node.keys[count:], self.axes(node.base), strict=False):
             value = self.element(
-                value, key, self.design.coords.get(axis.name, range(axis.length or 0))
+                value, key, self.design.coords.get(str(axis.name), range(axis.length or 0))
             )
         return value
 

@@ -51,6 +51,15 @@ def test_the_logit_of_a_beta_has_its_digamma_mean(a, b):
     assert found["mean(z)"] == pytest.approx(special.digamma(a) - special.digamma(b), abs=1e-4)
 
 
+def test_a_mean_whose_spread_is_itself_individual_is_student_t():
+    found = population(
+        {"v": hy.InverseGamma(3, 2), "z": hy.Normal(1, "sqrt(v)"), "p": "invlogit(z)"}
+    )
+    truth = stats.t(6, 1, np.sqrt(2 / 3))
+    assert found[["mean(z)", "sd(z)", "median(z)"]].tolist() == pytest.approx([1, truth.std(), 1])
+    assert found["mean(p)"] == pytest.approx(truth.expect(special.expit), abs=2e-3)
+
+
 def test_the_population_is_mixed_over_the_individuals_covariates():
     table = one_row_each(x=[1, 0, 1], age=[0, 0, 3])
     found = population({"z": hy.Normal("age", 1), "p": "invprobit(z)"}, table)

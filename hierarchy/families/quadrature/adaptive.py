@@ -110,7 +110,9 @@ def first_rule(integrand: Integrand, data: Peaks) -> Rule:
             mass = integrand.subset(apart).log_density(place[apart]) + np.log(size[apart])
             apart, mass = apart[mass > bar[apart]], mass[mass > bar[apart]]
             other[apart], other_scale[apart], bar[apart] = place[apart], size[apart], mass
-    rule = Rule(peak, 2 * scale, other, 2 * other_scale, *np.zeros((2, len(peak))), point)
+    rule = Rule(
+        peak, 2 * scale, other, 2 * other_scale, np.zeros(len(peak)), np.zeros(len(peak)), point
+    )
     rule.low[:] = rule.t(np.minimum(peak - 12 * scale, other - 12 * other_scale))
     rule.high[:] = rule.t(np.maximum(peak + 12 * scale, other + 12 * other_scale))
     return rule

@@ -28,7 +28,7 @@ class Problem:
             np.bincount(b.individuals, minlength=len(self.everyone)) for b in self.blocks
         ]
         self.starts = [np.cumsum(count) - count for count in self.counts]
-        self.rows = sum(self.counts)
+        self.rows = np.sum(self.counts, axis=0)
 
     def laid_out(
         self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site
