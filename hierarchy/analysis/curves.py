@@ -9,7 +9,9 @@ from hierarchy import ops, parallel
 from hierarchy.data.design import distinct
 from hierarchy.data.merging import inputs
 from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.entries import Entry
 from hierarchy.description.nodes import Name
+from hierarchy.laws import TABLE, Law
 from hierarchy.laws.real import LocationScale
 from hierarchy.results.beliefs import Mixed, Sampled
 from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
@@ -102,7 +104,8 @@ def bin_edges(values: np.ndarray, ends: Range, count: int) -> np.ndarray:
         step = np.quantile(gaps, 0.25, method="inverted_cdf")
         width = step * max(round(span / count / step), 1)
         if np.isclose(gaps / step, np.round(gaps / step), atol=1e-3).mean() > 0.8:
-            return points[0] - step / 2 + width * np.arange((span + step / 2) // width + 2)
+            starts = points[0] - step / 2 + width * np.arange((span + step / 2) // width + 1)
+            return np.append(starts, points[-1] + step / 2)
     return np.linspace(points[0], points[-1], count + 1)
 
 
@@ -175,10 +178,16 @@ def population_curve(
         )
     else:
         draws = parameter.pick(_new_individuals(fit, population, gamma, site))
-        each = density(draws, within, smooth=0.5 if len(own) == len(first) == 1 else 1)
+        even = len(own) == len(first) == 1 and _stratified(population.sources[0])
+        each = density(draws, within, smooth=0.2 if even else 1)
     heights = each.height if each.discrete else _blended(each.height)
     low, high = np.quantile(heights, interval_levels(prob), axis=0)
     return Curve(each.x, heights.mean(axis=0), each.discrete, (low, high) if gamma else None)
+
+
+def _stratified(entry: Entry) -> bool:
+    """Whether its quantiles are cheap enough to stand in for draws, which leaves no noise."""
+    return not entry.ndim and issubclass(TABLE.get(entry.distribution.name, Law), LocationScale)
 
 
 def _new_individuals(fit: Fit, population: PopulationOf, gamma: Values, site: Site) -> np.ndarray:
@@ -191,7 +200,7 @@ def _new_individuals(fit: Fit, population: PopulationOf, gamma: Values, site: Si
         local: Values = {}
         for entry in population.sources:
             law = Scope(fit.model, site, one, local).law(entry)
-            if isinstance(law, LocationScale) and not entry.ndim:
+            if _stratified(entry):
                 local[entry.name] = law.ppf(levels[entry.name])
             else:
                 local[entry.name] = law.draw(rng, (1, len(site), *fit.design.event_shape(entry)))

@@ -83,7 +83,7 @@ def model(source: Model | Fit) -> Figure:
                 arrowstyle="-|>",
                 mutation_scale=9,
                 shrinkA=0,
-                color=INK,
+                color="#AAAAAA" if parent.detail.startswith("=") else INK,
                 linewidth=0.8,
                 zorder=2.5,
             )

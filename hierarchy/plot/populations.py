@@ -84,7 +84,7 @@ def over_data(estimates: Estimates, on: On = None, groups: Groups = None) -> Fig
         panels[-1].set_xlabel(plain(described(fit, parameter), 96 // len(chosen), 4))
         panels[-1].locator_params(axis="x", nbins=max(9 // len(chosen), 3))
     for axes, group, these in zip(grid[:, 0], shown, members, strict=True):
-        name = f"{plain(column(design, GROUP), 24)} {plain(design.groups.labels[group], 50)}, "
+        name = f"{plain(column(design, GROUP), 24)}: {plain(design.groups.labels[group], 50)}, "
         axes.set_title(f"{name * design.grouped}n = {len(these):,}", pad=3)
     style.legend(figure, entries)
     style.headline(figure, fit.diagnostics.problems, note + left_out)

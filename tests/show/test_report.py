@@ -1,0 +1,170 @@
+"""What the report says, for each method, and what it refuses."""
+
+import re
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from shown_cases import ACCURACY, MARKUP, MATH, SCRIPT, Page, crowd, difference, study, trials
+
+import hierarchy as hy
+from hierarchy.report.markup import number
+
+NUMBER = r"(−?[\d.]+\d)"
+INTERVAL = rf"{NUMBER} \(95% interval {NUMBER} to {NUMBER}\)"
+
+
+def numbers_in(pattern, text):
+    return [float(x.replace("−", "-")) for x in re.search(pattern, text).groups()]
+
+
+@pytest.fixture(scope="module")
+def main_report(tmp_path_factory):
+    return hy.report(study(), tmp_path_factory.mktemp("main") / "report.html", tests=[difference()])
+
+
+def test_the_sections_come_in_order_with_their_figures(main_report):
+    page = Page(main_report)
+    assert list(page.sections)[1:] == [
+        "Conclusions", "Design", "Model", "Groups", "Individuals", "Tests", "Assumption checks",
+        "Diagnostics", "Methods", "Seed and versions",
+    ]  # fmt: skip
+    assert len(page.figures) == 7
+    assert "seed 11" in page.sections["Seed and versions"]
+    assert f"numpy {np.__version__}" in page.sections["Seed and versions"]
+
+
+def test_the_conclusions_hold_the_fits_numbers(main_report):
+    text, summary = Page(main_report).sections["Conclusions"], study().summary()
+    assert text.strip().startswith("Extreme evidence that the difference is larger than 0.05 ")
+    assert difference().reading in text
+    for group in ("drug", "placebo"):
+        said = numbers_in(rf"arm {group}: the population average is {INTERVAL}", text)
+        row = summary.loc[f"mean(theta)[{group}]", ["median", "lower", "upper"]]
+        assert said == pytest.approx(row.tolist(), abs=5e-4)
+
+
+def test_the_methods_paragraph_could_repeat_the_analysis(main_report):
+    text = Page(main_report).sections["Methods"]
+    for fact in (
+        "480 observations of correct from 24 individuals in 2 groups (drug, placebo)",
+        "kappa ~ LogNormal(mu=2.5, sigma=1)",
+        "4 chains of 1,000 draws",
+        "at most 0.05",
+        "seed 11",
+    ):
+        assert fact in text
+
+
+def test_a_loaded_fit_gives_the_same_file(main_report, tmp_path):
+    hy.save(study(), tmp_path / "fit.nc")
+    fit = hy.load(tmp_path / "fit.nc")
+    test = hy.epsilon_test(fit, "drug", "placebo", epsilon=0.05, on="mean(theta)")
+    again = hy.report(fit, tmp_path / "again.html", tests=test)
+    assert again.read_text(encoding="utf-8") == main_report.read_text(encoding="utf-8")
+    assert not plt.get_fignums()
+
+
+def test_labels_stay_text_in_the_page_and_its_figures(hostile_report):
+    page = Page(hostile_report)
+    assert not page.tags & {"script", "b", "iframe", "object"}
+    assert not [name for name, _ in page.attributes if name.startswith("on")]
+    assert SCRIPT in page.sections["Conclusions"]
+    assert MARKUP in page.sections["Individuals"]
+    drawn = [text for figure in page.figures for text in figure]
+    assert {SCRIPT, MATH, "被験者4"} <= set(drawn)
+
+
+def test_nothing_points_outside_the_file(hostile_report):
+    links = [value for name, value in Page(hostile_report).attributes if name in ("src", "href")]
+    assert len(links) > 10
+    assert all(link.startswith(("data:", "#")) for link in links)
+    assert not re.search(r"url\(|@import", hostile_report.read_text(encoding="utf-8"))
+
+
+def test_doubts_come_before_any_number(tmp_path):
+    table = pd.DataFrame({"who": np.repeat(range(8), 20), "x": np.tile([0] * 10 + [1] * 10, 8)})
+    table.loc[:2, "x"] = np.nan
+    with pytest.warns(hy.InferenceWarning):
+        fit = hy.fit(ACCURACY, table, individual="who", draws=20, chains=1, seed=1)
+    with pytest.warns(hy.InferenceWarning) as raised:
+        page = Page(hy.report(fit, tmp_path / "report.html"))
+    assert len(raised) == 1
+    assert page.sections["Conclusions"].strip().startswith("Do not trust this fit.")
+    assert "contradict some of the model's assumptions" in page.sections["Conclusions"]
+    assert "FAILED ITS CHECKS" in page.sections["Methods"]
+    assert "3 missing values" in page.sections["Design"]
+
+
+def test_an_empirical_fit_claims_no_hyperprior(tmp_path):
+    table = trials().query("arm == 'drug'")
+    fit = hy.fit(
+        ACCURACY, table, individual="subject", columns={"x": "correct"}, method="empirical"
+    )
+    page = Page(hy.report(fit, tmp_path / "report.html", checks=False))
+    assert "maximum marginal likelihood" in page.sections["Methods"]
+    assert "LogNormal" not in page.sections["Methods"]
+    assert "not checked" in page.sections["Conclusions"]
+    assert any("log marginal likelihood" in text for text in page.figures[-1])
+
+
+def test_one_individual_with_known_gamma(tmp_path):
+    fit = hy.fit(ACCURACY.given(mu=0.5, kappa=2), [1, 1, 1], seed=1)
+    text = Page(hy.report(fit, tmp_path / "report.html")).sections["Conclusions"]
+    exact = [0.8, 0.025**0.25, 0.975**0.25]
+    assert numbers_in(f"The estimate is {INTERVAL}", text) == pytest.approx(exact, abs=5e-3)
+
+
+def test_a_crowd_adds_no_rows(tmp_path):
+    path = hy.report(crowd(100_000), tmp_path / "report.html", checks=False)
+    assert path.read_text(encoding="utf-8").count("<tr>") < 30
+    assert "100,000 estimates" in Page(path).sections["Conclusions"]
+
+
+@pytest.mark.parametrize(("method", "words"), [("nuts", "No-U-Turn"), ("gibbs", "Gibbs sampling")])
+def test_sampled_fits_have_arvizs_diagnostics(method, words, tmp_path):
+    model = hy.Model(
+        group={"mu": hy.Normal(0, 5)},
+        individual={"theta": hy.Normal("mu", 2)},
+        observed={"x": hy.Normal("theta", 1)},
+    )
+    table = pd.DataFrame({"who": range(4), "x": [1.0, 2, 3, 6]})
+    fit = hy.fit(model, table, individual="who", method=method, seed=1)
+    page = Page(hy.report(fit, tmp_path / "report.html", checks=False))
+    assert words in page.sections["Methods"]
+    assert "ess_bulk" in page.sections["Diagnostics"]
+    assert any("Fractional ranks" in figure for figure in page.figures)
+    assert any("BFMI" in figure for figure in page.figures) == (method == "nuts")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("data.csv", {}, "ends in .html"),
+        ("report.html", {"tests": ["epsilon"]}, "cannot hold a str"),
+        ("report.html", {"checks": "yes"}, "True, False"),
+        ("report.html", {"prob": 95}, "between 0 and 1"),
+    ],
+)
+def test_a_mistake_overwrites_nothing(name, options, message, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(hy.ModelError, match=message):
+        hy.report(study(), tmp_path / name, **options)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        hy.report(study(), tmp_path / "nowhere" / "report.html")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.floats(-1e4, 1e4), st.floats(1e-6, 10), st.integers(-40, 40))
+def test_rounding_is_small_beside_the_interval_at_any_scale(x, width, power):
+    x, width = x * 10.0**power, width * 10.0**power
+    text = number(x, width)
+    assert abs(float(text.replace("−", "-").replace(",", "")) - x) <= width / 50
+    assert len(text) < 24
