@@ -64,7 +64,7 @@ class Approximation:
         for part in space.parts:
             if prior := self._prior(part, values, len(points)):
                 self._learn(part.columns, (points - self.origin)[:, part.columns], *prior)
-        scores, _ = self._scores(points)
+        scores, _ = self.scores(points)
         joint, apart = self._layout(min(MAX_JOINT, len(points) // 8))
         self.blocks = [_Blocks(scores, joint[None], joint[:0])] if len(joint) else []
         self.blocks += [_Blocks(scores, columns, joint) for columns in apart]
@@ -117,7 +117,7 @@ class Approximation:
         total = prior[1] + self.precision[part.columns]
         return origin + (prior[0] * prior[1] + self.pull[part.columns]) / total, total**-0.5
 
-    def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points without their funnels, and the log Jacobian of that map."""
         values = self.space.constrain(points)[0]
         scores, jacobian = np.empty_like(points), np.zeros(len(points))
@@ -129,19 +129,25 @@ class Approximation:
 
     @ops.quietly
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        scores, jacobian = self._scores(points)
+        scores, jacobian = self.scores(points)
         return sum((block.log_density(scores) for block in self.blocks), jacobian)
 
-    @ops.quietly
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        points = np.zeros((count, self.space.size))
+        scores = np.zeros((count, self.space.size))
         for block in self.blocks:
-            block.fill(points, rng)
+            block.fill(scores, rng)
+        return self.points_at(scores)[0]
+
+    @ops.quietly
+    def points_at(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `scores`, and log |d points / d scores|."""
+        count, points, jacobian = len(scores), np.empty_like(scores), np.zeros(len(scores))
         values: Values = {}
         for part in self.space.parts:
             centre, spread = self._placing(part, values, count)
-            points[:, part.columns] = free = centre + spread * points[:, part.columns]
+            points[:, part.columns] = free = centre + spread * scores[:, part.columns]
+            jacobian += np.log(spread).sum(axis=1)
             support = Scope(self.space.model, part.site, values).law(part.entry).support
             shaped = free.reshape(count, *part.shape)
             values[part.entry.name] = support.constrain(shaped, part.entry.ndim)[0]
-        return points
+        return points, jacobian
