@@ -190,8 +190,12 @@ class Categorical(Law):
         return ops.where(ops.equal(ops.expand(x.value), positions), logs, 0.0).sum(axis=-1)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        edges = np.cumsum(self.p.value, axis=-1)[..., :-1]
-        return (rng.random((*shape, 1)) >= edges).sum(axis=-1).astype(float)
+        # A loop over categories is several times faster than a sum along a short last axis.
+        level, edge, position = rng.random(shape), 0.0, np.zeros(shape)
+        for share in np.moveaxis(self.p.value, -1, 0)[:-1]:
+            edge = edge + share
+            position += level >= edge
+        return position
 
 
 class Multinomial(Law):

@@ -117,8 +117,13 @@ class Simplex(Support):
     fewer = 1
 
     def contains(self, x: Value) -> Array | None:
-        sums_to_one = ops.absolute(x.value.sum(axis=-1) - 1) < 1e-5
-        return sums_to_one if x.positive else sums_to_one & (x.value >= 0).all(axis=-1)
+        if ops.is_tensor(x.raw):
+            total, unsigned = x.value.sum(axis=-1), x.positive
+        else:
+            # NumPy is slow to reduce along a short last axis.
+            total, unsigned = np.einsum("...k->...", x.value), x.positive or np.all(x.value >= 0)
+        sums_to_one = ops.absolute(total - 1) < 1e-5
+        return sums_to_one if unsigned else sums_to_one & (x.value >= 0).all(axis=-1)
 
     def constrain(self, u: Array, ndim: int = 1) -> tuple[Value, Array]:
         logs = ops.log_softmax(ops.concatenate([u, 0 * u[..., :1]]))

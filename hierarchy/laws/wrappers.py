@@ -13,6 +13,7 @@ from scipy import special
 
 from hierarchy import ops
 from hierarchy.laws.bounded import BELOW_ONE
+from hierarchy.laws.discrete import Categorical
 from hierarchy.laws.law import Law
 from hierarchy.laws.supports import (
     INTEGER,
@@ -240,8 +241,7 @@ class Mixture(Wrapper):
         return np.round(x) if self.support.discrete else x
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        edges = np.cumsum(self.w.value, axis=-1)[..., :-1]
-        chosen = (rng.random((*shape, 1)) >= edges).sum(axis=-1)
+        chosen = Categorical(p=self.w).draw(rng, shape).astype(int)
         return np.choose(chosen, [part.draw(rng, shape) for part in self.parts])
 
     def pymc_arguments(self) -> dict[str, Any]:
