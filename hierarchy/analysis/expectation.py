@@ -120,7 +120,9 @@ def _elementwise(h: Callable) -> Callable[..., np.ndarray]:
 
 
 def _mean(quantity: IndividualQuantity) -> np.ndarray:
-    mean, unbounded = quantity.each(lambda b, _: (b.mean(), b.unbounded()), fine=True)
+    mean, unbounded, rough = quantity.each(lambda b, _: (b.mean(), b.unbounded(), b.rough()))
+    if rough.any():
+        mean, unbounded = quantity.each(lambda b, _: (b.mean(), b.unbounded()), fine=True)
     if (doubtful := (unbounded | ~np.isfinite(mean)).reshape(len(mean), -1).any(axis=1)).any():
         distrust(
             "The expectation is undefined, infinite or carried by the far tails for "

@@ -13,7 +13,6 @@ from hierarchy.errors import ModelError, choices, distrust, listing
 from hierarchy.estimation import criteria
 from hierarchy.estimation.climbing import climb
 from hierarchy.estimation.region import Region
-from hierarchy.estimation.uncertainty import reach_of
 from hierarchy.methods.empirical import Empirical
 from hierarchy.methods.method import Job
 from hierarchy.results.estimate import CANDIDATES, POOLING, estimated_gamma
@@ -126,13 +125,17 @@ class _Profile:
         self.column = column
         self.part = next(part for part in region.space.parts if column < part.columns.stop)
         self.element = column - self.part.columns.start
+        scales = draws.std(axis=0)
+        self.gauge = np.delete(region.gauge(best, scales), column, axis=1)
+        steps = np.delete(scales, column)
+        self.basis = np.diag(steps / np.abs(self.gauge * steps).max(axis=0, initial=1))
 
     def span(self) -> np.ndarray:
         low, high = np.quantile(self.draws[:, self.column], [0.005, 0.995])
         estimate = self.best[self.column]
         # An estimate in a limit is left out: it would lie far off any axis.
         near = abs(estimate - (low + high) / 2) < high - low
-        return np.union1d(np.linspace(low, high, _PROFILE_POINTS), [estimate][:near])
+        return np.union1d(np.linspace(low, high, _PROFILE_POINTS), [estimate][: int(near)])
 
     @ops.quietly
     def coordinates(self, values: Sequence[float]) -> np.ndarray:
@@ -164,10 +167,6 @@ class _Profile:
             return self.score(self.region.constrain(whole)[0])
 
         starts = rest[np.argsort(np.abs(self.draws[:, self.column] - coordinate))[:16]]
-        scales = self.draws.std(axis=0)
-        reach = reach_of(self.region, scales)
-        basis = np.diag(np.delete(np.minimum(scales, reach), self.column))
-        summit = climb(
-            height, starts[height(starts).argmax()], basis, np.delete(reach, self.column)
-        )
+        start = starts[height(starts).argmax()]
+        summit = climb(height, start, self.basis, self.gauge)
         return np.insert(summit.point, self.column, coordinate)

@@ -72,7 +72,7 @@ def exceedance(
 def select(
     fit: Fit, threshold: float | str, *, fdr: float, on: str | None = None, below: bool = False
 ) -> pd.DataFrame:
-    """The longest list of individuals above a threshold whose false discovery rate is `fdr` at most.
+    """The longest list of individuals above a threshold with a false discovery rate within `fdr`.
 
     `q_value` is the expected share of mistakes in the list that ends at an individual. Individuals
     with the same probability are selected together or not at all.
@@ -146,8 +146,9 @@ def ranks(
             table[:, members] = _ranked(drawn, levels)
             continue
         if quantiles is None:
-            asked = levels[::sign]
-            quantiles = sign * np.array(quantity.each(lambda b, _: [*map(b.quantile, asked)]))
+            quantiles = sign * np.array(
+                quantity.each(lambda b, _: [*map(b.quantile, levels[::sign])])
+            )
         count = int(np.clip(_FIELD_VALUES // len(members), 16, quantity.draws))
         rivals = (
             np.sort(sign * _drawn(quantity, members, np.array([draw]), rng)[0])

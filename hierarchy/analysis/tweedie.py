@@ -63,6 +63,8 @@ def tweedie(
     weights = _numbers(1.0 if weights is None else weights, "weights", NON_NEGATIVE, len(x), index)
     if isinstance(marginal, str):
         _check_estimable(marginal, family, scale, weights)
+        if counted and not x @ weights:
+            raise DataError("All-zero counts show no marginal. Pass one, as marginal=.")
     if marginal == "npmle":
         kind = Counts(2 * np.sqrt(x / scale), scale**-0.5, weights) if counted else None
         mean, variance = posterior_moments(kind or Observations(x, scale, weights))
@@ -85,7 +87,7 @@ def tweedie(
         )
     if not isinstance(marginal, str) and not np.isfinite(mean).all():
         raise DataError(
-            f"The marginal or h is 0 or undefined at or beside x = {listing(x[~np.isfinite(mean)])}. "
+            f"The marginal or h is 0 or undefined near x = {listing(x[~np.isfinite(mean)])}. "
             "If it underflows there, pass logarithms, with log=True."
         )
     # Under a prior at one point, rounding can leave the variance just below 0.
@@ -138,7 +140,7 @@ def _numbers(
 def _check_estimable(marginal: str, family: str, scale: np.ndarray, weights: np.ndarray) -> None:
     if marginal not in _ESTIMATED:
         raise ModelError(
-            f'There is no marginal "{marginal}". {choices(marginal, _ESTIMATED)} Or pass a function.'
+            f'There is no marginal "{marginal}". {choices(marginal, _ESTIMATED)} Or a function.'
         )
     if family == "continuous" or (family, marginal) == ("discrete", "npmle"):
         raise ModelError('With h=, pass the marginal too: a function, or for counts "frequencies".')
@@ -158,9 +160,7 @@ def _logged(given: Any, log: bool) -> Function:
     def logged(x: np.ndarray) -> np.ndarray:
         y = np.asarray((own or given)(x), float)
         if y.shape not in (x.shape, ()):
-            raise ModelError(
-                f"h and marginal must work element by element: {x.shape} became {y.shape}."
-            )
+            raise ModelError(f"h and marginal must be elementwise, but {x.shape} became {y.shape}.")
         return (y if own or log else np.log(y)) + np.zeros(x.shape)
 
     return logged

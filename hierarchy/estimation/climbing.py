@@ -27,7 +27,7 @@ class Summit:
     point: np.ndarray
     height: float
     basis: np.ndarray
-    """Its columns are principal axes: one standard deviation long, unless that passes the reach."""
+    """Its columns are principal axes: one standard deviation long, unless the gauge forbids."""
     curvatures: np.ndarray
     """Along each column: near 1, or near 0 where the function is level."""
     reached: bool
@@ -85,11 +85,11 @@ def derivatives(
 
 
 @ops.quietly
-def climb(height: Height, point: np.ndarray, basis: np.ndarray, reach: np.ndarray) -> Summit:
+def climb(height: Height, point: np.ndarray, basis: np.ndarray, gauge: np.ndarray) -> Summit:
     """Newton's method with a line search, in a basis that follows the curvature.
 
-    No column of the basis moves a coordinate by more than its `reach`. On a plateau the climb ends
-    where nothing more is to be gained.
+    No column of the basis changes `gauge @ point` by more than 1. On a plateau the climb ends where
+    nothing more is to be gained.
     """
     idle, here, curvatures = 0, -np.inf, np.zeros(len(point))
     for _ in range(_MOST_STEPS):
@@ -103,7 +103,7 @@ def climb(height: Height, point: np.ndarray, basis: np.ndarray, reach: np.ndarra
         noise = rounding(here)
         sizes = np.maximum(np.abs(curvatures), noise / _STEP**2)
         basis = basis @ axes
-        room = (reach[:, None] / np.abs(basis)).min(axis=0)
+        room = 1 / np.abs(gauge @ basis).max(axis=0, initial=0)
         longest = np.minimum(2 * room, np.where(curvatures > 1e-3, np.inf, 100))
         move = basis @ np.clip(gradient @ axes / sizes, -longest, longest)
         trials = point + _MULTIPLES[:, None] * move

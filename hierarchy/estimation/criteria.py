@@ -1,4 +1,4 @@
-"""What makes one γ better than another. Each criterion scores many values at once; more is better."""
+"""What makes one γ better than another. A criterion scores many at once; more is better."""
 
 import inspect
 from collections.abc import Callable

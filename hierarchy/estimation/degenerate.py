@@ -1,6 +1,6 @@
 """Names the data from which γ cannot be estimated."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -9,10 +9,7 @@ from hierarchy.errors import DataError, listing
 from hierarchy.estimation.region import Region
 from hierarchy.laws import TABLE
 
-_WAYS_OUT = (
-    'Let the hyperprior speak, with method="auto" or hy.Empirical(criterion="mode"); or fix '
-    "entries with model.given()."
-)
+_WAYS_OUT = 'Let the hyperprior speak, with method="auto", or fix entries with model.given().'
 
 
 def _with_rows(region: Region) -> int:
@@ -64,14 +61,30 @@ def check_enough(region: Region, coordinates: int, elements: int) -> None:
         )
 
 
+def _unused_categories(region: Region) -> list[Hashable]:
+    design, model, unused = region.design, region.model, []
+    rows = np.isin(design.individuals.codes, region.members)
+    for entry in (e for e in model.outcomes if e.name in model.categories):
+        labels = design.coords[model.categories[entry.name]]
+        x = design.outcomes[entry.name][rows & design.present(entry.name)]
+        counts = x.sum(axis=0) if entry.ndim else np.bincount(x.astype(int), minlength=len(labels))
+        unused += [labels[at] for at in np.flatnonzero(counts == 0)]
+    return unused
+
+
 def undetermined(region: Region, names: Iterable[str]) -> DataError:
     if groups := _all_zero(region):
         return _zero_counts(region, groups)
+    if unused := _unused_categories(region):
+        return DataError(
+            f"All-zero counts of the category {listing(unused)}{region.where}: the likelihood is "
+            f"greatest where it never occurs. Leave it out of coords. {_WAYS_OUT}"
+        )
     return DataError(
         f"The data do not determine {listing(names)}: very different values do equally well, or "
         "the fit improves without limit. That happens if each individual has a single trial, if "
-        "everyone's outcomes are all successes or all failures, if a category never occurs, if "
-        f"outcomes do not vary, or if two entries do the same job. {_WAYS_OUT}"
+        "everyone's outcomes are all successes or all failures, if outcomes do not vary, or "
+        f"if two entries do the same job. {_WAYS_OUT}"
     )
 
 

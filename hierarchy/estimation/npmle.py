@@ -13,16 +13,14 @@ from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.data.design import distinct
-from hierarchy.errors import DataError, distrust
+from hierarchy.errors import distrust
 
-MAX_BAND = 16_000_000
-"""The most numbers in the Hessian's band."""
-
+_WIDEST_BAND = 400
 _ATOMS_PER_SPREAD = 6
 _REACH = 12
 """In spreads."""
 _UNMERGED = 3000
-_BLOCK = 256
+_BLOCK = 96
 
 type Block = tuple[np.ndarray, slice, np.ndarray]
 """Some observations, the atoms within their reach, and the likelihoods there."""
@@ -47,13 +45,23 @@ class Observations:
         pooled = np.average(self.u, weights=self.weights * (typical / self.spread) ** 2)
         return pooled + typical * np.linspace(-0.25, 0.25, 9)
 
+    def own_variance(self, mean: np.ndarray) -> np.ndarray:
+        """The variance of each observation's unpooled estimate, if θ is `mean`."""
+        return self.spread**2
+
+    def blurred(self, floor: float) -> "Observations":
+        return replace(self, spread=np.maximum(self.spread, floor))
+
     def cells(self) -> list[np.ndarray]:
         """Keys of cells so small that each can stand as its mean."""
-        size = np.floor(np.log(self.spread / self.spread.min()) / 0.04)
-        return [
-            size,
-            np.floor((self.u - self.u.min()) / (self.spread.min() * np.exp(0.04 * size)) * 10),
-        ]
+        size = np.floor(np.log(self.spread / self.spread.min()) / 0.06)
+        width = self.spread.min() * np.exp(0.06 * size) / 8
+        return [size, np.floor((self.u - self.u.min()) / width)]
+
+    def reach(self, atoms: np.ndarray) -> np.ndarray:
+        """The first and last atom that each observation bears on: always its neighbours."""
+        ends = np.searchsorted(atoms, self.u + np.array([[-_REACH], [_REACH]]) * self.spread)
+        return (ends - np.array([[1], [0]])).clip(0, len(atoms) - 1)
 
     def merged(self) -> "Observations":
         codes, first = distinct([self.spread, self.u], len(self.u))
@@ -68,15 +76,11 @@ class Observations:
 
     def blocks(self, atoms: np.ndarray) -> Iterator[Block]:
         order = np.lexsort((self.u, np.floor(np.log2(self.spread))))
-        nearby = [
-            np.searchsorted(atoms, self.u + sign * _REACH * self.spread).clip(1, len(atoms) - 1)
-            for sign in (-1, 1)
-        ]
+        low, high = self.reach(atoms)[:, order]
         # A block ends where the spread's class does, or where it would span many more atoms.
-        low, high = (x[order] for x in nearby)
         ends = np.flatnonzero((np.diff(low // _BLOCK) != 0) | (np.diff(self.u[order]) < 0)) + 1
         for run in np.split(np.arange(len(order)), ends):
-            columns = slice(max(low[run].min() - 1, 0), high[run].max() + 1)
+            columns = slice(low[run].min(), high[run].max() + 1)
             for part in parallel.slices(len(run), len(atoms[columns]), 2**18):
                 rows = order[run[part]]
                 logs = self.log_likelihoods(rows, atoms[columns])
@@ -95,6 +99,9 @@ class Counts(Observations):
     def theta(self, atoms: np.ndarray) -> np.ndarray:
         return (atoms / 2) ** 2
 
+    def own_variance(self, mean: np.ndarray) -> np.ndarray:
+        return mean * self.spread**2
+
     def near_pooled(self, typical: float) -> np.ndarray:
         pooled = np.sqrt(np.average(self.u**2, weights=self.weights / self.spread**2))
         return pooled + min(pooled, typical) * np.linspace(-1, 1, 17)
@@ -103,12 +110,13 @@ class Counts(Observations):
 def _atoms(data: Observations) -> np.ndarray:
     typical = float(np.quantile(data.spread, 0.5, weights=data.weights, method="inverted_cdf"))
     step, origin = typical / _ATOMS_PER_SPREAD, data.u.min()
-    places = (data.u - origin) / step
+    # Each observation brings a lattice that suits its spread. The finer ones contain the coarser.
+    ratio = data.spread / typical
+    spacing = 2 ** np.floor(np.log2(np.where(ratio > 1, ratio, np.minimum(3 * ratio, 1))))
+    nearest = np.round((data.u - origin) / step / spacing) * spacing
+    first = distinct([spacing, nearest], len(nearest))[1]
     around = np.arange(-2 * _ATOMS_PER_SPREAD, 2 * _ATOMS_PER_SPREAD + 1)
-    lattice = np.add.outer(np.unique(np.round(places)), around).ravel()
-    # An observation more precise than the lattice gets an atom within half its spread.
-    fine = 2 ** np.floor(np.log2(np.minimum(data.spread / step, 1)))
-    atoms = origin + step * np.append(lattice, np.round(places / fine) * fine)
+    atoms = origin + step * (nearest[first, None] + spacing[first, None] * around)
     return np.unique(np.append(atoms, data.near_pooled(typical)).clip(origin, data.u.max()))
 
 
@@ -131,15 +139,9 @@ def _newton_system(
 
 
 def _masses(data: Observations, atoms: np.ndarray) -> np.ndarray:
-    """A primal–dual interior-point method. The masses sum to 1 at the optimum of their own accord."""
+    """A primal–dual interior-point method. At the optimum the masses sum to 1 unasked."""
     from scipy.linalg import solveh_banded
 
-    reach = np.searchsorted(atoms, data.u + np.array([[-_REACH], [_REACH]]) * data.spread)
-    if (size := max(len(atoms), len(data.u) // 16) * int(np.ptp(reach, axis=0).max())) > MAX_BAND:
-        raise DataError(
-            f"The precisions differ so much that the prior would take {size:,} numbers to fit, and "
-            f"the limit is {MAX_BAND:,}. Treat the most precise observations apart, or use hy.fit."
-        )
     blocks, weights = list(data.blocks(atoms)), data.weights / data.weights.sum()
     width = max(likelihoods.shape[1] for _, _, likelihoods in blocks)
     masses, slack = np.full(len(atoms), 1 / len(atoms)), np.ones(len(atoms))
@@ -164,15 +166,21 @@ def posterior_moments(data: Observations) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's posterior mean and variance under the prior that fits them all best."""
     counted = data.weights > 0
     merged = type(data)(data.u[counted], data.spread[counted], data.weights[counted]).merged()
-    atoms = _atoms(merged)
+    floor = merged.spread.min()
+    while np.ptp(merged.reach(atoms := _atoms(merged)), axis=0).max() > _WIDEST_BAND:
+        floor *= 2
+        merged = merged.blurred(floor).merged()
     masses = _masses(merged, atoms) if len(atoms) > 1 else np.ones(1)
     kept = masses > 1e-4 * merged.weights.min() / merged.weights.sum()
     atoms, masses = atoms[kept], masses[kept]
     mean, variance = np.empty((2, len(data.u)))
-    for rows, columns, likelihoods in data.blocks(atoms):
+    for rows, columns, likelihoods in data.blurred(floor).blocks(atoms):
         posterior = likelihoods * masses[columns]
         posterior /= posterior.sum(axis=1)[:, None]
         theta = data.theta(atoms[columns])
         mean[rows] = posterior @ theta
         variance[rows] = np.einsum("na,na->n", posterior, (theta - mean[rows, None]) ** 2)
-    return mean, variance
+    # For an observation more precise than the lattice, each atom is a bump as wide as the blur.
+    share = np.minimum(data.spread / floor, 1) ** 2
+    mean = share * mean + (1 - share) * data.theta(data.u)
+    return mean, share**2 * variance + (1 - share) * data.own_variance(mean)

@@ -13,7 +13,7 @@ from hierarchy.estimation.criteria import Criterion
 from hierarchy.estimation.reference import Shape
 from hierarchy.estimation.region import Region
 from hierarchy.estimation.uncertainty import Uncertainty
-from hierarchy.laws.supports import Interval
+from hierarchy.laws.supports import REAL, Interval
 from hierarchy.results.estimate import POOLING
 
 _STARTS = 48
@@ -53,9 +53,9 @@ def optimum(region: Region, criterion: Criterion, spread: Uncertainty) -> Optimu
         held = points.clip(spread.centre - furthest, spread.centre + furthest)
         return criterion(region.constrain(held)[0]) / unit
 
-    first = climb(height, starts[scores.argmax()], spread.basis, spread.reach)
+    first = climb(height, starts[scores.argmax()], spread.basis, spread.gauge)
     apart = np.abs(_ranks(starts, spread) - _ranks(first.point[None], spread)).max(axis=1)
-    second = climb(height, starts[apart.argmax()], spread.basis, spread.reach)
+    second = climb(height, starts[apart.argmax()], spread.basis, spread.gauge)
     if not criterion.logarithmic:
         first, second = (_polished(height, summit, spread.basis) for summit in (first, second))
     if abs(first.height - second.height) < _equal(first.height):
@@ -63,8 +63,9 @@ def optimum(region: Region, criterion: Criterion, spread: Uncertainty) -> Optimu
         if differ.any():
             raise degenerate.undetermined(region, region.names[differ])
     best = second if second.height > first.height + _equal(first.height) else first
-    if not best.reached and criterion.logarithmic:
-        raise degenerate.undetermined(region, region.names)
+    lost = np.abs(best.point - spread.centre) > furthest - 1
+    if not best.reached or (lost.any() and not criterion.logarithmic):
+        raise degenerate.undetermined(region, region.names[lost | (not best.reached)])
     return Optimum(best.point, _beyond(height, best, spread))
 
 
@@ -86,7 +87,7 @@ def _polished(height: Height, summit: Summit, basis: np.ndarray) -> Summit:
     )
     if -found.fun <= summit.height + _equal(summit.height):
         return summit
-    return Summit(summit.point + basis @ found.x, -found.fun, basis, np.ones(size), reached=True)
+    return Summit(summit.point + basis @ found.x, -found.fun, basis, np.ones(size), summit.reached)
 
 
 def _beyond(height: Height, summit: Summit, spread: Uncertainty) -> np.ndarray | None:
@@ -105,8 +106,8 @@ def outcomes(shape: Shape, best: Optimum, spread: Uncertainty) -> Iterator[tuple
         return
     region, both = shape.region, np.array([best.point, best.beyond])
     at, beyond = shape(both)[1]
-    moves = best.beyond - best.point
-    moving = np.abs(moves) > 0.2 * np.minimum(np.linalg.norm(spread.basis, axis=1), spread.reach)
+    moves, sizes = best.beyond - best.point, np.linalg.norm(spread.basis, axis=1)
+    moving = np.abs(moves) > 0.2 * np.where(region.space.linear & ~region.unitless, sizes, 1)
     if pooled := bool((beyond < at / 1.2).any()):
         yield (
             f"{POOLING}{region.where}: the individuals differ no more than chance would "
@@ -131,7 +132,9 @@ def outcomes(shape: Shape, best: Optimum, spread: Uncertainty) -> Iterator[tuple
         if isinstance(support, Interval):
             free = np.where(moves[part.columns] > 0, 700.0, -700.0).reshape(part.shape)
             edges = np.ravel(support.constrain(free)[0].value)[own]
-            edges = edges[(np.abs(edges) > 1e-100) & (np.abs(edges) < 1e100)]
+            edges = np.where(np.abs(edges) < 1e-100, 0, edges)
+            # The 0 at which a spread or a rate ends is no restriction.
+            edges = edges[((edges != 0) | (part.support is REAL)) & (np.abs(edges) < 1e100)]
             if len(edges):
                 asked = np.isclose(edges[0], np.array(region.bounds.get(name, ()), float), atol=0)
                 yield _bound(names, name, edges[0], asked.any()), not asked.any()

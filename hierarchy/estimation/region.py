@@ -8,13 +8,18 @@ from math import prod
 import numpy as np
 
 from hierarchy import ops
-from hierarchy.data.scope import Scope, Values
+from hierarchy.data.merging import placeholders
+from hierarchy.data.scope import Scope, Site, Values
+from hierarchy.description.nodes import Call
 from hierarchy.errors import ModelError
 from hierarchy.families import Integrator
 from hierarchy.laws import Law
 from hierarchy.laws.supports import REAL, Interval, Support
 from hierarchy.laws.wrappers import Truncated
 from hierarchy.sampling.space import Part, Space
+
+_LINKS = ("exp", "invlogit", "invprobit", "softplus", "softmax")
+_GAUGED_ROWS = 256
 
 type Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -108,6 +113,26 @@ class Region:
         """Which coordinates are logarithms or logits, so that a step of 1 is a large one."""
         parts = self.space.parts
         return self.by_column([p.support is not REAL or p.entry.name in self.bounds for p in parts])
+
+    @ops.quietly
+    def gauge(self, point: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """How the model's logarithms and logits move with each coordinate: (logarithms, size).
+
+        Those are the unitless coordinates, and the arguments of functions such as `exp`.
+        """
+        model, rows = self.model, self.design.individuals.first[self.members]
+        site = Site(self.design, rows[:: max(len(rows) // _GAUGED_ROWS, 1)])
+        plain = np.diag(scales * ~self.unitless)
+        values = placeholders(model, self.design) | dict(
+            self.constrain(np.vstack([point, point + plain]))[0]
+        )
+        found = [np.eye(len(point))[self.unitless]]
+        for node in (n for e in model.entries.values() for top in e.nodes for n in top.walk()):
+            if isinstance(node, Call) and node.function in _LINKS:
+                x = Scope(model, site, values)(node.arguments[0])
+                if np.ndim(x.value) == 2 + x.ndim:
+                    found.append((x.value[1:] - x.value[0]).reshape(len(point), -1).T / scales)
+        return np.nan_to_num(np.concatenate(found))
 
     @cached_property
     def names(self) -> np.ndarray:

@@ -30,14 +30,9 @@ class Uncertainty:
     centre: np.ndarray
     basis: np.ndarray
     """The Cholesky factor of the Normal approximation at `centre`."""
-    reach: np.ndarray
+    gauge: np.ndarray
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
-
-
-def reach_of(region: Region, scales: np.ndarray) -> np.ndarray:
-    """The longest sensible step: any for a plain number, and about 1 for a logarithm."""
-    return np.where(region.unitless, 1.0, np.where(region.space.linear, np.inf, scales.clip(1)))
 
 
 @ops.quietly
@@ -55,18 +50,18 @@ def uncertainty(
         return region.log_marginal(region.constrain(points)[0])
 
     point, scales = swept(posterior if declared else likelihood, region.start, region.unitless)
-    reach, notes = reach_of(region, scales), []
+    gauge, notes = region.gauge(point, scales), []
     density: Height = posterior
     if declared:
-        summit = _peak(region, density, point, np.diag(scales), reach)
+        summit = _peak(region, density, point, np.diag(scales), gauge)
     else:
         reference = _reference(shape, point, scales)
-        summit = _peak(region, reference.log_density, point, np.diag(scales), reach)
+        summit = _peak(region, reference.log_density, point, np.diag(scales), gauge)
         likeliest = shape(summit.point[None])[1].mean(axis=1)
         far = np.where(shape.unitless, likeliest.clip(_FAR_UNITLESS), _FAR_SPREAD * likeliest)
-        scales = np.minimum(np.linalg.norm(summit.basis, axis=1), reach)
+        scales = 1 / np.linalg.norm(np.linalg.inv(summit.basis), axis=0)
         density = replace(reference, scales=scales, far_spread=far).log_density
-        summit = _peak(region, density, summit.point, summit.basis, reach)
+        summit = _peak(region, density, summit.point, summit.basis, gauge)
         if reference.declared:
             notes.append(
                 f"The likelihood levels off along {listing(sorted(reference.declared))}, so the "
@@ -83,7 +78,7 @@ def uncertainty(
             'bound the entries that the data say least about, or use method="auto".'
         )
     points = summit.point + scores @ basis.T
-    return Uncertainty(points, summit.point, basis, reach, tuple(notes), tuple(problems))
+    return Uncertainty(points, summit.point, basis, gauge, tuple(notes), tuple(problems))
 
 
 def _reference(shape: Shape, point: np.ndarray, scales: np.ndarray) -> Reference:
@@ -110,10 +105,10 @@ def _levelling(reference: Reference, point: np.ndarray) -> Iterable[str]:
 
 
 def _peak(
-    region: Region, density: Height, point: np.ndarray, basis: np.ndarray, reach: np.ndarray
+    region: Region, density: Height, point: np.ndarray, basis: np.ndarray, gauge: np.ndarray
 ) -> Summit:
     """The mode, once the density is seen to fall on every side of it."""
-    summit = climb(density, point, basis, reach)
+    summit = climb(density, point, basis, gauge)
     if not np.isfinite(summit.height):
         raise degenerate.impossible(region)
     sides = 8 * np.concatenate([summit.basis.T, -summit.basis.T])

@@ -38,6 +38,10 @@ class Belief(ABC):
         """Where the far tails carry so much of the mean that it may not exist."""
         return np.zeros(self.mean().shape, bool)
 
+    def rough(self) -> np.ndarray:
+        """Where the mean comes from a quadrature that may have missed a jump or a kink."""
+        return np.zeros(self.mean().shape, bool)
+
     def average(self, x: np.ndarray) -> np.ndarray:
         return np.einsum("m,m...->...", self.weights, x)
 
@@ -165,6 +169,12 @@ class Transformed(Belief):
         size, far = np.abs(self.values), np.abs(scores(len(self.masses))) > _FURTHEST_SCORE - 0.5
         tails = self.average(np.tensordot(self.masses[far], size[far], 1))
         return ~(tails <= 1e-3 * self._expected(size) + 1e-9 * (size.max(axis=(0, 1)) <= 1))
+
+    def rough(self) -> np.ndarray:
+        # On a smooth function, the odd and the even points give the same answer.
+        alternating = self.masses * (-1) ** np.arange(len(self.masses))
+        disagreement = self.average(np.abs(np.tensordot(alternating, self.values, 1)))
+        return ~(disagreement < 1e-6 * self.sd())
 
     @cached_property
     def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hierarchy import parallel
+from hierarchy import ops, parallel
 from hierarchy.data.design import distinct
 from hierarchy.data.merging import inputs, placeholders
 from hierarchy.data.scope import Scope, Site, Values
@@ -31,7 +31,11 @@ _EVERY_DRAW_PAIRS = 20_000
 """Up to this many pairs of a draw of γ and a distinct individual, every draw is used."""
 _MOST_PAIRS = 250_000
 _AMPLE_NODES = 256
-_FEWEST_NODES = 6
+_FEWER_NODES = (6, 15, 28, 128)
+_TRIED_INDIVIDUALS = 24
+_NEAR_ENOUGH = 0.03
+"""In posterior standard deviations: about the Monte Carlo error of 4,000 draws' quantiles."""
+_LEAST_POINTS = 120
 _SLICE_VALUES = 2**17
 
 
@@ -46,6 +50,9 @@ class Batch:
     weights: np.ndarray
     resolution: int
     """The number of quadrature points that each pair of them can afford."""
+
+
+type Ask = Callable[[Belief, Batch], Sequence[np.ndarray]]
 
 
 def individual_site(fit: "Fit", individuals: np.ndarray) -> Site:
@@ -126,7 +133,7 @@ class IndividualQuantity:
 
     def each(
         self,
-        ask: Callable[[Belief, Batch], Sequence[np.ndarray]],
+        ask: Ask,
         also: Sequence[np.ndarray] = (),
         fine: bool = False,
         alongside: np.ndarray | None = None,
@@ -149,24 +156,56 @@ class IndividualQuantity:
         batches: list[Batch] = []
         for part in parts:
             used = [] if alongside is None else [alongside[:, np.unique(also[0][part])]]
-            batches += self._batches(part, [*self._own_gamma(blocks[part[0]]), *used], fine)
+            relevant = [*self._own_gamma(blocks[part[0]]), *used]
+            batches += self._batches(
+                part, *self._nodes(part, relevant, ask if used else None), fine
+            )
         answers = parallel.each(lambda batch: ask(self.belief(batch), batch), batches)
         return [np.concatenate(answer)[codes] for answer in zip(*answers, strict=True)]
 
-    def _batches(
-        self, individuals: np.ndarray, relevant: list[np.ndarray], fine: bool
-    ) -> Iterator[Batch]:
+    @ops.quietly
+    def _nodes(
+        self, individuals: np.ndarray, relevant: list[np.ndarray], chance: Ask | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which draws of γ to average over, and their weights.
+
+        Many individuals usually pin γ down, so that a handful serve. Near complete pooling they do
+        not, so each handful is first tried on a few individuals, and on `chance` if that is asked.
+        """
         count, draws = len(individuals), parallel.draw_count(self.gamma)
-        kept, weights, resolution = np.arange(draws), np.full(draws, 1 / draws), 0
-        if self.single and draws > 1:
-            nodes = max(min(_AMPLE_NODES, _MOST_PAIRS // count), _FEWEST_NODES)
-            if self.direct:
-                nodes = max(nodes, _EVERY_DRAW_PAIRS // count)
-            kept, weights = thinned(np.hstack([x.reshape(draws, -1) for x in relevant]), nodes)
-        gamma = parallel.some(self.gamma, kept) if len(kept) < draws else self.gamma
+        if not self.single or draws == 1:
+            return np.arange(draws), np.full(draws, 1 / draws)
+        columns = np.hstack([x.reshape(draws, -1) for x in relevant])
+        ample = thinned(columns, max(_AMPLE_NODES, _EVERY_DRAW_PAIRS // count * self.direct))
+        if count * _AMPLE_NODES <= _MOST_PAIRS:
+            return ample
+        few = individuals[np.linspace(0, count - 1, _TRIED_INDIVIDUALS).astype(int)]
+
+        def figures(kept: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            batch = Batch(few, parallel.some(self.gamma, kept), kept, weights, _LEAST_POINTS + 1)
+            belief = self.belief(batch)
+            sd = belief.sd()
+            found = [belief.mean(), 2 * sd, belief.quantile(0.025), belief.quantile(0.975)]
+            return np.array(
+                found + [5 * sd * p for p in (chance(belief, batch) if chance else ())]
+            ), sd
+
+        wanted, sd = figures(*ample)
+        for nodes in _FEWER_NODES:
+            fewer = thinned(columns, max(nodes, _MOST_PAIRS // count))
+            if not (np.abs(figures(*fewer)[0] - wanted) > _NEAR_ENOUGH * sd).any():
+                return fewer
+        return ample
+
+    def _batches(
+        self, individuals: np.ndarray, kept: np.ndarray, weights: np.ndarray, fine: bool
+    ) -> Iterator[Batch]:
+        count, resolution = len(individuals), 0
+        gamma = parallel.some(self.gamma, kept)
         if self.single and not self.direct:
             affordable = (20_000_000 if fine else 500_000) / (count * len(weights))
-            resolution = 120 * 2 ** int(np.clip(np.log2(affordable / 120), 2 * fine, 8)) + 1
+            doublings = int(np.clip(np.log2(affordable / _LEAST_POINTS), 2 * fine, 8))
+            resolution = _LEAST_POINTS * 2**doublings + 1
         width = len(weights) * max(resolution, 1) if self.single else self.draws
         width *= max((prod(self.fit.design.event_shape(e)) for e in self.unknowns), default=1)
         for part in parallel.slices(count, width, _SLICE_VALUES):
