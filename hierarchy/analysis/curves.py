@@ -17,7 +17,6 @@ from hierarchy.results.beliefs import Mixed, Sampled
 from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
 from hierarchy.results.fit import Fit
 from hierarchy.results.parameters import Parameter
-from hierarchy.results.population import PopulationOf
 from hierarchy.results.summary import interval_levels
 
 _CELLS = 160
@@ -103,8 +102,9 @@ def bin_edges(values: np.ndarray, ends: Range, count: int) -> np.ndarray:
     if len(gaps) > 1 and repeats[repeats > 1].sum() > repeats.sum() / 2:
         step = np.quantile(gaps, 0.25, method="inverted_cdf")
         width = step * max(round(span / count / step), 1)
-        if np.isclose(gaps / step, np.round(gaps / step), atol=1e-3).mean() > 0.8:
-            starts = points[0] - step / 2 + width * np.arange((span + step / 2) // width + 1)
+        regular = np.isclose(gaps / step, np.round(gaps / step), rtol=0, atol=1e-3).mean() > 0.8
+        if regular and step > span / 2000:
+            starts = points[0] - step / 2 + width * np.arange((span + step / 4) // width + 1)
             return np.append(starts, points[-1] + step / 2)
     return np.linspace(points[0], points[-1], count + 1)
 
@@ -145,10 +145,29 @@ def _blended(heights: np.ndarray) -> np.ndarray:
     return blended
 
 
+def _sources(fit: Fit, parameter: Parameter) -> list[Entry]:
+    """The individual's unknowns that a parameter rests on, in the order in which they are drawn."""
+    model = fit.model
+    needed = set(model.unknowns([Name(parameter.entry.name)]))
+    for entry in reversed(model.theta):
+        needed |= model.unknowns(entry.nodes) if entry.name in needed else set()
+    return [entry for entry in model.theta if entry.name in needed]
+
+
+def _direct(fit: Fit, parameter: Parameter) -> Entry | None:
+    """The unknown that a parameter is, if γ alone gives its distribution function."""
+    model = fit.model
+    own = {entry.name: entry for entry in model.theta}
+    if entry := own.get(str(model.resolved(Name(parameter.entry.name)))):
+        dist = entry.marginal or entry.distribution
+        smooth = dist.name in TABLE and not TABLE[dist.name].support.discrete
+        return entry if smooth and not model.unknowns(dist.nodes()) & own.keys() else None
+    return None
+
+
 def has_population(fit: Fit, parameter: Parameter) -> bool:
     """Individuals under a flat prior come from no population."""
-    sources = PopulationOf(fit.model, fit.design, Name(parameter.entry.name)).sources
-    return all(entry.distribution.proper for entry in sources)
+    return all(entry.distribution.proper for entry in _sources(fit, parameter))
 
 
 @ops.quietly
@@ -160,15 +179,15 @@ def population_curve(
     within: Range = EVERYWHERE,
 ) -> Curve:
     """The density of Q, mixed over these individuals' covariates and averaged over γ."""
-    population = PopulationOf(fit.model, fit.design, Name(parameter.entry.name))
+    sources, direct = _sources(fit, parameter), _direct(fit, parameter)
     gamma = parallel.some(fit.gamma, evenly(parallel.draw_count(fit.gamma), _GAMMA_DRAWS))
     spaced = members[np.arange(_POPULATION_DRAWS) * len(members) // _POPULATION_DRAWS]
     site = individual_site(fit, spaced)
-    own = [entry.name for entry in population.sources]
-    context, first = distinct(inputs(fit.model, site, population.nodes, skip=own), len(site))
-    direct = population.direct if len(first) <= _FEW_CONTEXTS else None
-    law = direct and Scope(fit.model, site.subset(first), gamma).law(direct, direct.marginal)
-    if direct and law and not law.support.discrete:
+    nodes = [node for entry in (parameter.entry, *sources) for node in entry.nodes]
+    keys = inputs(fit.model, site, nodes, skip=[entry.name for entry in sources])
+    context, first = distinct(keys, len(site))
+    if direct and len(first) <= _FEW_CONTEXTS:
+        law = Scope(fit.model, site.subset(first), gamma).law(direct, direct.marginal)
         shape = (parallel.draw_count(gamma), len(first), *fit.design.event_shape(direct))
         shares = np.bincount(context) / len(context)
         drawn = law.draw(np.random.default_rng(fit.seed), (20_000 // shape[0], *shape))
@@ -177,8 +196,8 @@ def population_curve(
             extent(parameter.pick(drawn), within),
         )
     else:
-        draws = parameter.pick(_new_individuals(fit, population, gamma, site))
-        even = len(own) == len(first) == 1 and _stratified(population.sources[0])
+        draws = parameter.pick(_new_individuals(fit, parameter, gamma, site))
+        even = len(sources) == len(first) == 1 and _stratified(sources[0])
         each = density(draws, within, smooth=0.2 if even else 1)
     heights = each.height if each.discrete else _blended(each.height)
     low, high = np.quantile(heights, interval_levels(prob), axis=0)
@@ -190,20 +209,21 @@ def _stratified(entry: Entry) -> bool:
     return not entry.ndim and issubclass(TABLE.get(entry.distribution.name, Law), LocationScale)
 
 
-def _new_individuals(fit: Fit, population: PopulationOf, gamma: Values, site: Site) -> np.ndarray:
+def _new_individuals(fit: Fit, parameter: Parameter, gamma: Values, site: Site) -> np.ndarray:
     """(draws of γ, places, *event). Every γ gets the same noise, so a band shows γ alone."""
-    order = np.random.default_rng(fit.seed).permutation
-    levels = {e.name: (order(len(site)) + 0.5) / len(site) for e in population.sources}
+    sources, order = _sources(fit, parameter), np.random.default_rng(fit.seed).permutation
+    event = fit.design.event_shape(parameter.entry)
+    levels = {e.name: (order(len(site)) + 0.5) / len(site) for e in sources}
     rows = []
     for draw in evenly(parallel.draw_count(gamma), _SIMULATED_GAMMA_DRAWS):
         one, rng = parallel.some(gamma, slice(draw, draw + 1)), np.random.default_rng(fit.seed)
         local: Values = {}
-        for entry in population.sources:
+        for entry in sources:
             law = Scope(fit.model, site, one, local).law(entry)
             if _stratified(entry):
                 local[entry.name] = law.ppf(levels[entry.name])
             else:
                 local[entry.name] = law.draw(rng, (1, len(site), *fit.design.event_shape(entry)))
-        x = np.asarray(Scope(fit.model, site, one, local)(population.node).value)
-        rows.append(np.broadcast_to(x, (1, len(site), *x.shape[x.ndim - population.ndim :])))
+        x = Scope(fit.model, site, one, local)(Name(parameter.entry.name)).value
+        rows.append(np.broadcast_to(x, (1, len(site), *event)))
     return np.concatenate(rows)

@@ -72,7 +72,7 @@ def joint(fit: Fit, *, on: On = None, groups: Groups = None) -> Figure:
     if not variables:
         raise ModelError("There is no posterior of γ to draw: it is known in this model.")
     if len(variables) > _MOST_JOINT:
-        note += f"Not shown: {listing(list(variables)[_MOST_JOINT:])}. Choose with on=."
+        note += f"Not shown: {listing(list(variables)[_MOST_JOINT:])}."
     names = list(variables)[:_MOST_JOINT]
     logged = [_spans_decades(variables[name]) for name in names]
     count, draws = max(len(variables[name]) for name in names), variables[names[0]].shape[1]

@@ -66,7 +66,7 @@ def _profiles(table: pd.DataFrame, estimates: pd.Series, name: str) -> tuple[Fig
         axes.set_title(f"estimate: {estimate:.4g}".replace("inf", "∞"))
         axes.set_xlabel(plain(parameter, 30, 2))
     style.legend(figure, entries)
-    return figure, f"Not shown: {listing(rest)}. Choose with on=." if rest else ""
+    return figure, f"Not shown: {listing(rest)}." if rest else ""
 
 
 def _candidates(table: pd.DataFrame, name: str) -> tuple[Figure, str]:

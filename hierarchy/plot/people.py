@@ -36,7 +36,7 @@ def chosen_parameters(fit: Fit, on: On) -> tuple[list[Parameter], str]:
     if len(chosen) <= MOST_PARAMETERS:
         return chosen, ""
     rest = listing(p.name for p in chosen[MOST_PARAMETERS:])
-    return chosen[:MOST_PARAMETERS], f"Not shown: {rest}. Choose with on=. "
+    return chosen[:MOST_PARAMETERS], f"Not shown: {rest}. "
 
 
 @style.styled

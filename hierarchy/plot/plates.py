@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 from hierarchy.data.design import Design
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
 from hierarchy.description.model import Model
-from hierarchy.description.nodes import Name
+from hierarchy.description.nodes import Name, Number
 from hierarchy.errors import ModelError
 from hierarchy.plot import style
 from hierarchy.plot.style import GREY, INK, PALE, plain
@@ -111,11 +111,16 @@ def _nodes(model: Model, design: Design | None) -> list[_Node]:
                     nodes[each.name] = _Node(plain(each.name, 22), "LKJ", each.level, True, False)
                     parents.append(nodes[each.name])
             observed, fixed = entry.random and level == OBSERVED, not (entry.random or parents)
-            detail = entry.distribution.name if entry.random else f"= {entry.definition}" * fixed
+            detail = entry.distribution.name if entry.random else _value(entry) * fixed
             name = title(key) if observed else plain(", ".join(own), 26)
             node = _Node(name, plain(detail, 20), level, entry.random, observed or fixed, parents)
             nodes |= dict.fromkeys(own, node)
     return list(dict.fromkeys(nodes.values()))
+
+
+def _value(entry: Entry) -> str:
+    (node,) = entry.nodes
+    return f"= {node.value:.4g}" if isinstance(node, Number) else f"= {node}"
 
 
 def _correlations(model: Model, names: list[str]) -> list[Entry]:

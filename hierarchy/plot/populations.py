@@ -35,7 +35,7 @@ def chosen_groups(fit: Fit, groups: Groups, most: int) -> tuple[list[int], str]:
     else:
         labels = groups if isinstance(groups, list) and groups else [groups]
         chosen = list(dict.fromkeys(units.find(label, GROUP) for label in labels))
-    note = f"The first {most} of {len(chosen):,} groups. Choose with groups=. "
+    note = f"The first {most} of {len(chosen):,} groups. "
     return chosen[:most], note if len(chosen) > most else ""
 
 

@@ -50,17 +50,20 @@ def conclusions(contents: Contents) -> Iterator[Html]:
 def heading(test: Finding) -> str:
     if not isinstance(test, EpsilonTest):
         return _HEADINGS.get(type(test).__name__, type(test).__name__)
-    if test.favours:
-        size = "within" if test.favours == "H0" else "larger than"
-        evidence = f"{test.strength.capitalize()} evidence"
-        # Evidence is a change of belief, and may leave the question open.
-        mass = test.probability if test.favours == "H0" else 1 - test.probability
-        rest = f", though its probability is {mass:.2g}" * (mass < 0.9 and not test.bound)
-        return f"{evidence} that the difference is {size} {test.epsilon:g}{rest}"
-    question = f"the difference is larger than {test.epsilon:g}"
-    return (
-        f"Whether {question}" if test.bf01 is None else f"The data do not settle whether {question}"
+    compared = " − " in test.label or not test.scalar
+    subject = f"the difference ({test.label})" if compared else test.label
+    within = f"{subject} is within {test.epsilon:g} of 0"
+    beyond = f"{subject} is further than {test.epsilon:g} from 0"
+    if not test.favours:
+        return (
+            f"Whether {within}" if test.bf01 is None else f"The data do not settle whether {within}"
+        )
+    claim, mass = (
+        (within, test.probability) if test.favours == "H0" else (beyond, 1 - test.probability)
     )
+    # Evidence is a change of belief, and may leave the question open.
+    rest = f"; yet its probability is only {mass:.2g}" * (mass < 0.9 and not test.bound)
+    return f"{str(test.strength).capitalize()} evidence that {claim}{rest}"
 
 
 def _box(kind: str, lead: str, *sentences: str) -> Html:

@@ -60,9 +60,11 @@ def number(x: float, width: float = math.nan) -> str:
     if not math.isfinite(x):
         return "" if math.isnan(x) else "∞" if x > 0 else "−∞"
     size = math.floor(math.log10(abs(x))) if x else 0
-    last = math.floor(math.log10(width / 4)) - 1 if 0 < width < math.inf else size - 2
+    last = math.floor(math.log10(width / 2)) - 1 if 0 < width < math.inf else size - 2
     # A wide interval must not round an estimate near a bound away to nothing.
-    last = max(min(last, size) if size > last - 3 else last, size - 14)
+    if size > last - 3:
+        last = min(last, size - (size >= 0))
+    last = max(last, size - 14)
     if x and (size < -5 or size > 11) and size >= last:
         text = f"{x:.{size - last}e}"
     else:
@@ -84,9 +86,10 @@ def _cell(value: Any, column: str, width: float) -> str:
     return number(value, width if column in _ESTIMATES else math.nan)
 
 
-def _label(value: Any) -> str:
+def _label(kind: str, value: Any) -> Html:
     text = "" if value is None else str(value)
-    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+    text = text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+    return tag(kind, text, class_="long" * (len(text) > 24))
 
 
 def table(frame: pd.DataFrame, most: int = 60, labels: Sequence[str] = (), whole: str = "") -> Html:
@@ -102,12 +105,14 @@ def table(frame: pd.DataFrame, most: int = 60, labels: Sequence[str] = (), whole
     spans = {"lower", "upper"} <= set(shown.columns)
     widths = shown["upper"] - shown["lower"] if spans else [math.nan] * len(shown)
     columns = list(zip(map(str, shown.columns), numeric, strict=True))
-    head = tag("tr", *(tag("th", _label(name), class_="n" * n) for name, n in columns))
+    head = tag(
+        "tr", *(tag("th", name, class_="n") if n else _label("th", name) for name, n in columns)
+    )
     rows = (
         tag(
             "tr",
             *(
-                tag("td", _cell(x, name, width), class_="n") if n else tag("td", _label(x))
+                tag("td", _cell(x, name, width), class_="n") if n else _label("td", x)
                 for x, (name, n) in zip(row, columns, strict=True)
             ),
         )

@@ -53,23 +53,21 @@ def _data(fit: Fit) -> str:
 
 
 def _model(fit: Fit) -> list[str]:
-    model, design, sentences = fit.model, fit.design, []
+    model, design = fit.model, fit.design
+    lines: dict[str, list[str]] = {}
     for level in reversed(list(model.declared)):
-        lines = []
-        for key, thing in model.declared[level].items():
-            name, thing = (
-                ", ".join(key) if isinstance(key, tuple) else key,
-                model.known.get(key, thing),
-            )
-            random = isinstance(thing, Distribution)
-            if random and level not in (INDIVIDUAL, OBSERVED) and _ignores_hyperprior(fit):
-                lines.append(f"{name} was estimated")
+        shown = SHARED if level == GROUP and not design.grouped else level
+        where = _LEVELS.get(shown) or f"For each {column(design, level)}"
+        estimated = level not in (INDIVIDUAL, OBSERVED) and ignores_hyperprior(fit)
+        for key, written in model.declared[level].items():
+            name, thing = ", ".join(key) if isinstance(key, tuple) else key, model.known.get(key)
+            if thing is None and isinstance(written, Distribution):
+                line = f"{name} was estimated" if estimated else f"{name} ~ {written}"
             else:
-                lines.append(f"{name} {'~' if random else '='} {thing}")
-        where = _LEVELS.get(level) or f"For each {column(design, level)}"
-        where = _LEVELS[SHARED] if level == GROUP and not design.grouped else where
-        sentences += [f"{where}, {'; '.join(lines)}."] if lines else []
-    if model.potentials and not _ignores_hyperprior(fit):
+                line = f"{name} = {thing or written}"
+            lines.setdefault(where, []).append(line)
+    sentences = [f"{where}, {'; '.join(each)}." for where, each in lines.items()]
+    if model.potentials and not ignores_hyperprior(fit):
         sentences.append(f"The log prior also had {' and '.join(map(str, model.potentials))}.")
     names = [*(entry.name for entry in model.outcomes), *model.columns]
     meant = [f"{name} is {column(design, name)}" for name in names if column(design, name) != name]
@@ -77,7 +75,7 @@ def _model(fit: Fit) -> list[str]:
     return sentences + ([f"Here {', and '.join(meant)}."] if meant else [])
 
 
-def _ignores_hyperprior(fit: Fit) -> bool:
+def ignores_hyperprior(fit: Fit) -> bool:
     return fit.method == "empirical" and fit.settings["criterion"] != "mode"
 
 

@@ -23,13 +23,14 @@ from hierarchy.plot.words import column, percent
 from hierarchy.report.conclusions import conclusions, heading
 from hierarchy.report.contents import Contents
 from hierarchy.report.markup import Html, document, figure, joined, paragraphs, table, tag
-from hierarchy.report.methods import methods_paragraph
+from hierarchy.report.methods import ignores_hyperprior, methods_paragraph
 from hierarchy.results.individuals import identities
 from hierarchy.results.versions import library_versions
 
-_ALL_SHOWN = 30
+_ALL_SHOWN = 50
 _ALL_LISTED = 1500
 _EXTREMES = 5
+_MOST_ESTIMATES = 80
 _QUICK_PROFILE = 20_000
 """A criterion's profile takes hundreds of optimisations, so past this cost it is left out."""
 _FIGURES = ["mean", "sd", "median", "lower", "upper"]
@@ -99,6 +100,8 @@ def _model(contents: Contents) -> Iterator[Html]:
     fit = contents.fit
     # The model escapes its own text.
     yield tag("div", Html(fit.model._repr_html_()), class_="table")
+    if ignores_hyperprior(fit):
+        yield tag("p", "This fit estimated the population from the data, without the priors on it.")
     named = [name for name in fit.design.sources if column(fit.design, name) != name]
     if pairs := [f"{name} is “{column(fit.design, name)}”" for name in named]:
         yield tag("p", f"In the table, {', '.join(pairs)}.")
@@ -127,8 +130,12 @@ def _groups(contents: Contents) -> Iterator[Html]:
         if entry.level in fit.model.per and not entry.hidden
     ]
     above = summary.drop([name for _, rows in per for name in rows.index])
+    if fit.model.gamma:
+        above = above[above["lower"] != above["upper"]]
+    if len(above) > _MOST_ESTIMATES:
+        above = above.sort_index(key=lambda names: ~names.str.startswith("mean("), kind="stable")
     if len(above):
-        yield _estimates(contents, above, 80)
+        yield _estimates(contents, above, _MOST_ESTIMATES)
         unstable = above.index[above["unstable_mean"]] if "unstable_mean" in above else []
         yield tag(
             "p",
@@ -138,15 +145,15 @@ def _groups(contents: Contents) -> Iterator[Html]:
             * bool(len(unstable)),
             class_="aside",
         )
-    for name, rows in per:
-        yield tag("h3", f"{name}, for each {column(fit.design, fit.model.entries[name].level)}")
-        yield _estimates(contents, rows, _ALL_SHOWN)
     if joint_unknowns(fit) and not fit.settings.get("candidates"):
         what = "uncertainty" if fit.method == "empirical" else "joint posterior"
         yield figure(
             partial(plot.joint, fit),
             f"The {what} of the population's parameters. Each point is one draw.",
         )
+    for name, rows in per:
+        yield tag("h3", f"{name}, for each {column(fit.design, fit.model.entries[name].level)}")
+        yield _estimates(contents, rows, _ALL_SHOWN)
 
 
 def _estimates(contents: Contents, rows: pd.DataFrame, most: int) -> Html:
@@ -169,11 +176,11 @@ def _individuals(contents: Contents) -> Iterator[Html]:
     else:
         yield figure(
             partial(raw_and_shrunken, contents.estimates, _drawn(contents)),
-            "Each individual's estimate. It moves from the raw value toward the population, and "
-            "further where the individual's own data say less.",
+            "Each individual's estimate. It is pulled toward the population, and further where "
+            "the individual's own data say less.",
         )
     if len(everyone) <= _ALL_SHOWN or count <= 2 * _EXTREMES:
-        yield _of_people(contents, everyone, 2 * _ALL_SHOWN, "fit.individuals()")
+        yield _of_people(contents, everyone, _ALL_SHOWN, "fit.individuals()")
     else:
         first = contents.parameters[0]
         rows = contents.estimates.of(first)[everyone.columns]
@@ -249,7 +256,8 @@ def _diagnostics(contents: Contents) -> Iterator[Html]:
     if has_chains(fit) and fit.settings["chains"] > 1:
         yield figure(
             partial(plot.chains, fit),
-            "ArviZ's rank plot, with a line for each chain. Flat lines mean that the chains agree.",
+            "ArviZ's rank plot, with a line for each chain. "
+            "Flat lines mean that the chains agree, and a p below α that they may not.",
         )
     if has_chains(fit) and (fit.settings["chains"] == 1 or not fit.diagnostics.ok):
         yield figure(

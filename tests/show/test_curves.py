@@ -75,6 +75,24 @@ def test_a_population_is_mixed_over_its_covariates():
     np.testing.assert_allclose(curve.height, exact, atol=1e-3)
 
 
+def test_a_population_is_mixed_over_many_covariates_and_other_unknowns():
+    model = hy.Model(
+        individual={"v": hy.InverseGamma(4, 3), "m": hy.Normal("age", "sqrt(v)")},
+        observed={"x": hy.Normal("m", "sqrt(v)")},
+    )
+    table = pd.DataFrame({"who": range(20), "age": np.linspace(0, 3, 20), "x": 1.0})
+    fit = hy.fit(model, table, individual="who", seed=1)
+    curve = population_curve(fit, only(fit, "m"), np.arange(20))
+    exact = stats.t.cdf(curve.x[:, None], 8, table["age"], 0.75**0.5).mean(axis=1)
+    drawn = (curve.height.cumsum() - curve.height / 2) * (curve.x[1] - curve.x[0])
+    np.testing.assert_allclose(drawn, exact, atol=4 * 0.5 / np.sqrt(4000))
+
+
+def test_values_that_differ_by_rounding_make_no_lattice():
+    values = np.repeat(np.linspace(0, 1, 9), 8) + np.tile(np.arange(4).repeat(2), 9) * 2.0**-50
+    assert np.diff(bin_edges(values, (0, 2), 10)).min() > 0.05
+
+
 @pytest.mark.parametrize("group", [0, 1])
 def test_each_group_gets_its_own_population(group):
     fit = study()

@@ -39,8 +39,9 @@ def test_the_sections_come_in_order_with_their_figures(main_report):
 
 def test_the_conclusions_hold_the_fits_numbers(main_report):
     text, summary = Page(main_report).sections["Conclusions"], study().summary()
-    assert text.strip().startswith("Extreme evidence that the difference is larger than 0.05 ")
-    assert difference().reading in text
+    claim = "the difference (mean(theta), drug − placebo) is further than 0.05 from 0"
+    assert text.strip().startswith(f"Extreme evidence that {claim} ")
+    assert difference().reading.replace("\n", " ") in text
     for group in ("drug", "placebo"):
         said = numbers_in(rf"arm {group}: the population average is {INTERVAL}", text)
         row = summary.loc[f"mean(theta)[{group}]", ["median", "lower", "upper"]]
