@@ -4,6 +4,7 @@ Every array from the table or the guide is an input of the graph, so one compile
 all data sets of one structure.
 """
 
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -20,8 +21,6 @@ from hierarchy.data.sequences import Sequences
 from hierarchy.ops import Array
 from hierarchy.sampling.standardised import Standardised
 
-# The last is PyMC's, for its own densities: an invalid argument gives −∞ rather than an error.
-_BEFORE_GRADIENT = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
 _KEPT = 32
 _compiled: OrderedDict[Hashable, native.Callback] = OrderedDict()
 _lock = threading.Lock()
@@ -70,7 +69,10 @@ def _density(posterior: Standardised, z: Array, data: _Inputs) -> Array:
             sums.append(fusion.sequences_summed(block.recurrence(values, data), z))
         else:
             rows.append(block.log_density(values, data=data))
-    rest, *rows = rewrite_graph([sum(sums), *rows], _BEFORE_GRADIENT)
+    # In PyMC's own densities, an invalid argument must give −∞ rather than an error. Naming this
+    # rewrite before PyMC has registered it would make PyMC's import fail.
+    checks = ["local_check_parameter_to_ninf_switch"] if "pymc" in sys.modules else []
+    rest, *rows = rewrite_graph([sum(sums), *rows], ["canonicalize", "stabilize", *checks])
     return sum((fusion.rows_summed(term, z) for term in rows), rest)
 
 
