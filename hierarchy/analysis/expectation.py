@@ -20,7 +20,6 @@ from hierarchy.results.decomposition import (
     Batch,
     IndividualQuantity,
     individual_site,
-    joint_draws,
 )
 from hierarchy.results.estimate import estimated_gamma
 from hierarchy.results.fit import Fit
@@ -182,6 +181,8 @@ def draw_individuals(
     """
     check_fit(fit)
     design, entries = fit.design, shown_entries(fit)
+    if not entries:
+        raise ModelError("In this model the individuals have no unknowns to draw.")
     one = isinstance(individuals, str | tuple) or not isinstance(individuals, Iterable)
     labels: list = [individuals] if one else list(individuals)  # type: ignore[arg-type]
     if not labels:
@@ -196,10 +197,10 @@ def draw_individuals(
             "Ask for fewer individuals at a time."
         )
     rng = np.random.default_rng([fit.seed if seed is None else as_seed(seed), *chosen])
-    theta = joint_draws(fit, fit.gamma, chosen, prod(lead), rng)
+    each = [IndividualQuantity(fit, [Name(entry.name)]) for entry in entries]
+    theta = each[0].theta(fit.gamma, chosen, prod(lead), rng)
     site, variables = individual_site(fit, chosen), {}
-    for entry in entries:
-        quantity = IndividualQuantity(fit, [Name(entry.name)])
+    for entry, quantity in zip(entries, each, strict=True):
         x = quantity.evaluate(fit.gamma, theta, site, (prod(lead),))
         variables[entry.name] = (
             ("chain", "draw", *design.dims(entry)),

@@ -26,7 +26,6 @@ from hierarchy.results.decomposition import (
     Batch,
     IndividualQuantity,
     individual_site,
-    joint_draws,
 )
 from hierarchy.results.estimate import estimated_gamma
 from hierarchy.results.fit import Fit
@@ -133,7 +132,7 @@ def ranks(
         seed: left out, the fit's own.
     """
     check_fit(fit)
-    quantity = IndividualQuantity(fit, [_scalar(fit, on)])
+    quantity = IndividualQuantity(fit, [_scalar(fit, on)], thrifty=True)
     low, high = interval_levels(prob)
     levels, sign = np.array([low, 0.5, high]), 1 if ascending else -1
     rng = np.random.default_rng(fit.seed if seed is None else as_seed(seed))
@@ -141,7 +140,7 @@ def ranks(
     table, quantiles = np.empty((3, len(fields)), int), None
     for field in np.unique(fields):
         members = np.flatnonzero(fields == field)
-        if not fit.integrator or len(members) * quantity.draws <= _RANKED_VALUES:
+        if quantity.stored or len(members) * quantity.draws <= _RANKED_VALUES:
             drawn = sign * _drawn(quantity, members, np.arange(quantity.draws), rng)
             table[:, members] = _ranked(drawn, levels)
             continue
@@ -163,7 +162,7 @@ def _drawn(
     quantity: IndividualQuantity, members: np.ndarray, draws: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     fit, gamma = quantity.fit, parallel.some(quantity.gamma, draws)
-    theta = joint_draws(fit, gamma, members, len(draws), rng)
+    theta = quantity.theta(gamma, members, len(draws), rng)
     return quantity.evaluate(gamma, theta, individual_site(fit, members), (len(draws),))
 
 

@@ -160,7 +160,7 @@ def _logged(given: Any, log: bool) -> Function:
     def logged(x: np.ndarray) -> np.ndarray:
         y = np.asarray((own or given)(x), float)
         if y.shape not in (x.shape, ()):
-            raise ModelError(f"h and marginal must be elementwise, but {x.shape} became {y.shape}.")
+            raise ModelError(f"h and marginal are elementwise, but {x.shape} became {y.shape}.")
         return (y if own or log else np.log(y)) + np.zeros(x.shape)
 
     return logged

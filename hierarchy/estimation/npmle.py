@@ -142,6 +142,8 @@ def _masses(data: Observations, atoms: np.ndarray) -> np.ndarray:
     """A primal–dual interior-point method. At the optimum the masses sum to 1 unasked."""
     from scipy.linalg import solveh_banded
 
+    if len(atoms) == 1:
+        return np.ones(1)
     blocks, weights = list(data.blocks(atoms)), data.weights / data.weights.sum()
     width = max(likelihoods.shape[1] for _, _, likelihoods in blocks)
     masses, slack = np.full(len(atoms), 1 / len(atoms)), np.ones(len(atoms))
@@ -158,7 +160,7 @@ def _masses(data: Observations, atoms: np.ndarray) -> np.ndarray:
         slack += shift * min(1, 0.9 / max((-shift / slack).max(), 1e-9))
     else:
         distrust("The search for the maximum-likelihood prior did not converge.")
-    return masses
+    return np.where(masses > 1e-4 * weights.min(), masses, 0)
 
 
 @ops.quietly
@@ -170,9 +172,11 @@ def posterior_moments(data: Observations) -> tuple[np.ndarray, np.ndarray]:
     while np.ptp(merged.reach(atoms := _atoms(merged)), axis=0).max() > _WIDEST_BAND:
         floor *= 2
         merged = merged.blurred(floor).merged()
-    masses = _masses(merged, atoms) if len(atoms) > 1 else np.ones(1)
-    kept = masses > 1e-4 * merged.weights.min() / merged.weights.sum()
-    atoms, masses = atoms[kept], masses[kept]
+    # The prior has few atoms, so a second search can afford a finer lattice around each.
+    places = np.flatnonzero(_masses(merged, atoms))[:, None] + np.linspace(-0.75, 0.75, 7)
+    atoms = np.unique(np.interp(places, np.arange(len(atoms)), atoms))
+    masses = _masses(merged, atoms)
+    atoms, masses = atoms[masses > 0], masses[masses > 0]
     mean, variance = np.empty((2, len(data.u)))
     for rows, columns, likelihoods in data.blurred(floor).blocks(atoms):
         posterior = likelihoods * masses[columns]

@@ -66,7 +66,12 @@ def optimum(region: Region, criterion: Criterion, spread: Uncertainty) -> Optimu
     lost = np.abs(best.point - spread.centre) > furthest - 1
     if not best.reached or (lost.any() and not criterion.logarithmic):
         raise degenerate.undetermined(region, region.names[lost | (not best.reached)])
-    return Optimum(best.point, _beyond(height, best, spread))
+    step = _onward(height, best, spread)
+    if not step.any():
+        return Optimum(best.point, None)
+    # The climb gives up a little short of a limit.
+    nearer = height((best.point + step)[None])[0] > best.height - rounding(best.height)
+    return Optimum(best.point + nearer * step, best.point + (nearer + 1) * step)
 
 
 def _ranks(points: np.ndarray, spread: Uncertainty) -> np.ndarray:
@@ -90,14 +95,15 @@ def _polished(height: Height, summit: Summit, basis: np.ndarray) -> Summit:
     return Summit(summit.point + basis @ found.x, -found.fun, basis, np.ones(size), summit.reached)
 
 
-def _beyond(height: Height, summit: Summit, spread: Uncertainty) -> np.ndarray | None:
+def _onward(height: Height, summit: Summit, spread: Uncertainty) -> np.ndarray:
+    """A long step, away from the draws, that costs no height; or zeros."""
     away = np.linalg.solve(summit.basis, summit.point - spread.centre)
     step = np.zeros(len(away))
     for axis in np.flatnonzero(np.abs(summit.curvatures) < _LEVEL):
         trial = step + _FURTHER * np.sign(away[axis]) * summit.basis[:, axis]
         if height((summit.point + trial)[None])[0] > summit.height - _equal(summit.height):
             step = trial
-    return summit.point + step if step.any() else None
+    return step
 
 
 def outcomes(shape: Shape, best: Optimum, spread: Uncertainty) -> Iterator[tuple[str, bool]]:

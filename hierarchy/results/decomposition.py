@@ -36,6 +36,8 @@ _TRIED_INDIVIDUALS = 24
 _NEAR_ENOUGH = 0.03
 """In posterior standard deviations: about the Monte Carlo error of 4,000 draws' quantiles."""
 _LEAST_POINTS = 120
+_DEAR_COST = 100_000
+"""Density evaluations for each draw of γ."""
 _SLICE_VALUES = 2**17
 
 
@@ -59,19 +61,19 @@ def individual_site(fit: "Fit", individuals: np.ndarray) -> Site:
     return Site(fit.design, fit.design.individuals.first[individuals])
 
 
-def joint_draws(
-    fit: "Fit", gamma: Values, individuals: np.ndarray, count: int, rng: np.random.Generator
-) -> Values:
-    """The unknowns of these individuals, for each of `count` draws of γ."""
-    if fit.integrator:
-        return fit.integrator.draw(gamma, rng, count, individuals)
-    return {entry.name: fit.values[entry.name][:, individuals] for entry in fit.model.theta}
+def _dear(fit: "Fit") -> bool:
+    """Whether θ's draws are stored, and integrating it out again for each γ would be slow."""
+    integrator = fit.integrator
+    stored = all(entry.name in fit.values for entry in fit.model.theta)
+    slow = integrator and not integrator.closed_form and integrator.cost() > _DEAR_COST
+    return bool(stored and slow and fit.model.gamma)
 
 
 class IndividualQuantity:
     """An expression over an individual's entries, or a function of several such expressions.
 
-    `gamma` replaces the fit's draws of γ, as a plug-in estimate does.
+    `gamma` replaces the fit's draws of γ, as a plug-in estimate does. If `thrifty`, stored draws of
+    θ stand in for a quadrature that would take many seconds.
     """
 
     def __init__(
@@ -80,13 +82,15 @@ class IndividualQuantity:
         nodes: Sequence[Node],
         function: Callable[..., np.ndarray] | None = None,
         gamma: Values | None = None,
+        thrifty: bool = False,
     ) -> None:
         self.fit, self.nodes, self.function = fit, nodes, function
         self.gamma = fit.gamma if gamma is None else gamma
         model = fit.model
         self.shapes = [Shapes(model.entries, fit.design.coords).of(node) for node in nodes]
         self.unknowns = [entry for entry in model.theta if entry.name in model.unknowns(nodes)]
-        self.single = self._single_unknown() if fit.integrator else None
+        self.stored = not fit.integrator or (thrifty and _dear(fit))
+        self.single = None if self.stored else self._single_unknown()
         self.direct = bool(
             self.single and not function and model.resolved(nodes[0]) == Name(self.single.name)
         )
@@ -110,13 +114,23 @@ class IndividualQuantity:
             values.append(np.broadcast_to(x, (*lead, len(site), *x.shape[x.ndim - len(axes) :])))
         return self.function(*values) if self.function else values[0]
 
+    def theta(
+        self, gamma: Values, individuals: np.ndarray, count: int, rng: np.random.Generator
+    ) -> Values:
+        """Joint draws of these individuals' unknowns, for each of `count` draws of γ."""
+        fit = self.fit
+        if self.stored:
+            return {entry.name: fit.values[entry.name][:, individuals] for entry in fit.model.theta}
+        assert fit.integrator
+        return fit.integrator.draw(gamma, rng, count, individuals)
+
     def belief(self, batch: Batch) -> Belief:
         fit, entry, chosen = self.fit, self.single, batch.individuals
         site = individual_site(fit, chosen)
         if not entry:
             count = self.draws if self.unknowns else len(batch.draws)
             rng = np.random.default_rng([fit.seed, int(chosen[0])])
-            theta = joint_draws(fit, batch.gamma, chosen, count, rng) if self.unknowns else {}
+            theta = self.theta(batch.gamma, chosen, count, rng) if self.unknowns else {}
             return Sampled(self.evaluate(batch.gamma, theta, site, (count,)))
         assert fit.integrator
         law = fit.integrator.conditional(batch.gamma, chosen)[entry.name]
@@ -147,8 +161,8 @@ class IndividualQuantity:
         everyone = Site.of(fit.design, INDIVIDUAL)
         keys = inputs(fit.model, everyone, self.nodes, skip=[e.name for e in fit.model.theta])
         if self.unknowns:
-            own = fit.integrator.profiles()[0] if fit.integrator else np.arange(len(everyone))
-            keys = [own, *keys]
+            shares = None if self.stored else fit.integrator
+            keys = [shares.profiles()[0] if shares else np.arange(len(everyone)), *keys]
         by_group = any(entry.level == GROUP for entry in fit.model.gamma)
         blocks = everyone.units(GROUP) * by_group
         codes, first = distinct([blocks, *keys, *also], len(everyone))

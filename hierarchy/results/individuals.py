@@ -67,7 +67,7 @@ def individuals_table(fit: "Fit", prob: float) -> pd.DataFrame:
 
 def _figures(fit: "Fit", entry: Entry, levels: tuple[float, float]) -> dict[str, np.ndarray]:
     nodes = [Name(entry.name)]
-    mean, sd, lower, upper = IndividualQuantity(fit, nodes).each(
+    mean, sd, lower, upper = IndividualQuantity(fit, nodes, thrifty=True).each(
         lambda belief, _: (belief.mean(), belief.sd(), *map(belief.quantile, levels))
     )
     if fit.method == "empirical":
