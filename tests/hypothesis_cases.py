@@ -90,15 +90,25 @@ def unknown_spread_log_bf01(a, b, epsilon):
     return mass - np.log(-np.expm1(mass)) - log_odds_within(0, 20 * np.sqrt(2), epsilon)
 
 
-def lecture_log_bf01(repeats, epsilon):
-    """On mean(theta), from each group's density of it on a grid. Its prior is uniform."""
-    mean = (np.arange(2000)[:, None] + 0.5) / 2000
-    total = np.exp(np.linspace(-3, 5.5, 200))
+@cache
+def _log_densities_of_the_mean(repeats, cells):
+    mean = (np.arange(cells)[:, None] + 0.5) / cells
+    total = np.exp(np.linspace(-3, 5.5, 120))
     alpha, beta, each = mean * total, (1 - mean) * total, []
     for counts in COUNTS.values():
         logs = sum(special.betaln(alpha + x, beta + 40 - x) for x in counts)
         logs = repeats * (logs - len(counts) * special.betaln(alpha, beta))
         each.append(special.log_softmax(special.logsumexp(logs + 2 * np.log(total) - total, 1)))
-    cells = np.clip(epsilon * 2000 + 0.5 - np.abs(mean - mean.T) * 2000, 0, min(4000 * epsilon, 1))
-    mass = special.logsumexp(each[0][:, None] + each[1], b=cells)
+    return each
+
+
+def lecture_log_bf01(repeats, epsilon):
+    """On mean(theta), from two grids, whose errors go as the step squared. Its prior is uniform."""
+    masses = []
+    for cells in (500, 1000):
+        a, b = _log_densities_of_the_mean(repeats, cells)
+        apart = np.abs(np.arange(cells)[:, None] - np.arange(cells))
+        inside = np.clip(epsilon * cells + 0.5 - apart, 0, min(2 * cells * epsilon, 1))
+        masses.append(special.logsumexp(a[:, None] + b, b=inside))
+    mass = (4 * masses[1] - masses[0]) / 3
     return mass - np.log(-np.expm1(mass)) - special.logit(epsilon * (2 - epsilon))

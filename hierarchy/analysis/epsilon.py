@@ -291,7 +291,7 @@ def _reading(
         sentences.append(
             f"With a prior weight of {prior_h0:g}, H0 has the probability {mass_in_words(odds)}."
         )
-    return " ".join(sentences)
+    return "\n".join(sentences)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,8 @@ from hierarchy.analysis.mass.measures import Odds, finite_exp
 from hierarchy.errors import ModelError
 
 TRUSTED_ERROR = 0.5
+_SETTLED = 0.25
+"""More of the posterior than this against the favoured side means that the prior opposed it."""
 _STRENGTHS = ((100, "extreme"), (30, "very strong"), (10, "strong"), (3, "moderate"))
 
 IMPROPER = "The prior is improper, so the Bayes factor is undefined."
@@ -98,6 +100,16 @@ class Weighing:
         return (
             f"The data are {at_least}{times} times as likely under {winner} as under {loser}: "
             f"{verdict}{more}."
+        ) + self._unsettled(winner, loser, factor.log > 0)
+
+    def _unsettled(self, winner: str, loser: str, inside: bool) -> str:
+        """A Bayes factor is a change of odds, and is easily misread as the odds themselves."""
+        against = -self.posterior if inside else self.posterior
+        if not self.strength or against.mass <= _SETTLED:
+            return ""
+        return (
+            f" That does not settle it: {loser} still holds {against.mass:.0%} of the posterior, "
+            f"since the prior gave {winner} so little."
         )
 
 

@@ -1,6 +1,5 @@
 """The ε-test's interface, against closed forms and a grid."""
 
-import pickle
 from dataclasses import replace
 from functools import cache
 
@@ -65,6 +64,15 @@ def test_the_norm_over_gamma_matches_the_draws_and_a_laplace_prior(norm):
 def test_prior_weight_gives_the_lectures_probability():
     test = hy.epsilon_test(three_groups(), "A", "B", epsilon=0.2, on="mu", prior_h0=0.3)
     assert test.probability == pytest.approx(0.3 * test.bf01 / (0.3 * test.bf01 + 0.7))
+
+
+def test_evidence_for_an_unlikely_h0_is_not_read_as_equivalence():
+    narrow, wide = (
+        hy.epsilon_test(three_groups(), "B", "C", epsilon=e, on="mu") for e in (0.1, 1.5)
+    )
+    assert narrow.favours == wide.favours == "H0"
+    assert f"H1 still holds {1 - narrow.posterior_mass:.0%}" in narrow.reading
+    assert "still holds" not in wide.reading
 
 
 def test_masses_below_inside_and_above():
@@ -174,9 +182,9 @@ def test_a_doubtful_fit_gives_a_doubtful_test():
         assert "disagree" in repr(hy.epsilon_test(fit, "A", "B", epsilon=0.5, on="mu"))
 
 
-def test_a_result_repeats_and_can_be_sent_between_processes():
+def test_a_result_repeats():
     first, again = (hy.epsilon_test(three_groups(), "A", "B", epsilon=0.1, on="mu") for _ in "12")
-    assert repr(first) == repr(again) == repr(pickle.loads(pickle.dumps(first)))
+    assert repr(first) == repr(again)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from hypothesis_cases import (
     lecture_fit,
     lecture_log_bf01,
     log_odds_within,
+    log_within,
     unknown_spread_log_bf01,
 )
 from scipy import special, stats
@@ -134,3 +135,28 @@ def test_a_bound_that_decides_nothing_says_so():
     assert special.logit(test.prior_mass) == pytest.approx(
         log_odds_within(0, 8**0.5, 1e-9), abs=0.1
     )
+
+
+@pytest.mark.parametrize(
+    ("groups", "on", "epsilon", "apart"),
+    [("", "spread", 0.01, 4), ("AB", "mu", 1e-6, 1), ("AB", "mu", 0.05, 4)],
+)
+def test_the_neck_of_a_funnel(groups, on, epsilon, apart):
+    model = hy.Model(
+        shared={"centre": hy.Normal(0, 3), "spread": hy.HalfNormal(1)},
+        group={"mu": hy.Normal("centre", "spread")},
+        individual={"theta": hy.Normal("mu", 0.6)},
+        observed={"x": hy.Normal("theta", 0.8)},
+    )
+    means = np.array([apart, 0, 1])
+    fit = fitted(model, around(**dict(zip("ABC", means, strict=True))))
+    spread = 0.01 * np.exp((np.arange(-1500, 700) + 0.5) / 100)
+    before = np.log(spread) - spread**2 / 2
+    laws = (stats.multivariate_normal(cov=9 + np.eye(3) * (s**2 + 1 / 8)) for s in spread)
+    after = before + [law.logpdf(means) for law in laws]
+    pull = spread**2 / (spread**2 + 1 / 8)
+    odds = []
+    for logs, mean, sd in ((after, apart * pull, np.sqrt(pull / 4)), (before, 0, spread * 2**0.5)):
+        inside = log_within(mean, sd, epsilon) if groups else np.where(spread < epsilon, 0, -np.inf)
+        odds.append(special.logit(np.exp(special.logsumexp(special.log_softmax(logs) + inside))))
+    assert_agrees(hy.epsilon_test(fit, *groups, epsilon=epsilon, on=on), odds[0] - odds[1])

@@ -13,6 +13,7 @@ from hierarchy.data.scope import Values
 from hierarchy.description.entries import GROUP
 from hierarchy.families import Integrator
 from hierarchy.sampling.adaptation import overdispersed
+from hierarchy.sampling.approximation import Approximation
 from hierarchy.sampling.mixture import Mixture
 from hierarchy.sampling.space import Space
 
@@ -65,16 +66,45 @@ class Factor:
     source: Source
     columns: slice
 
+    @cached_property
+    def _free(self) -> np.ndarray:
+        # A draw that was rounded onto the edge of its support has no finite coordinate.
+        return np.nan_to_num(self.space.free(self.source.values), posinf=37.0, neginf=-345.0)
+
+    @cached_property
+    def _straightened(self) -> Approximation | None:
+        """Where one unknown is the spread of others, no proposal would reach the funnel's neck."""
+        chained = any(self.space.model.unknowns(part.entry.nodes) for part in self.space.parts)
+        return Approximation(self.space, self._free) if chained else None
+
+    def constrain(self, points: np.ndarray) -> tuple[Values, np.ndarray]:
+        """The values at these points, and their log prior density."""
+        free, jacobian = self._straightened.points_at(points) if self._straightened else (points, 0)
+        values, logs = self.space.constrain(free)
+        return values, logs + jacobian
+
     def evaluate(self, points: np.ndarray) -> tuple[Values, np.ndarray]:
-        values, logs = self.space.constrain(points)
+        values, logs = self.constrain(points)
         if integrator := self.source.integrator:
             logs = logs + integrator.total(values, self.space.group)
         return values, logs
 
     @cached_property
+    @ops.quietly
     def draws(self) -> np.ndarray:
-        # A draw that was rounded onto the edge of its support has no finite coordinate.
-        return np.nan_to_num(self.space.free(self.source.values), posinf=37.0, neginf=-345.0)
+        return self._straightened.scores(self._free)[0] if self._straightened else self._free
+
+    def guess(self) -> tuple[np.ndarray, np.ndarray]:
+        """A rough centre and spread of the prior."""
+        centre, spread = self.space.guess()
+        if self._straightened:
+            centre = centre - self._straightened.origin
+            middle, own = location_and_spread(self.draws)
+            for part in self.space.parts:
+                if self.space.model.unknowns(part.entry.nodes):
+                    centre[part.columns] = middle[part.columns]
+                    spread[part.columns] = 3 * own[part.columns]
+        return centre, spread
 
 
 class Density:
@@ -107,7 +137,7 @@ class Density:
 
     @ops.quietly
     def measure(self, points: np.ndarray) -> np.ndarray:
-        return self._measured([f.space.constrain(points[:, f.columns])[0] for f in self.factors])
+        return self._measured([f.constrain(points[:, f.columns])[0] for f in self.factors])
 
     def _measured(self, values: Sequence[Values]) -> np.ndarray:
         pairs = list(zip(self.factors, values, strict=True))
@@ -125,7 +155,7 @@ class Density:
     @cached_property
     def start(self) -> Mixture:
         """A first proposal that spans every scale from the draws' own to the prior's."""
-        guesses = zip(*(factor.space.guess() for factor in self.factors), strict=True)
+        guesses = zip(*(factor.guess() for factor in self.factors), strict=True)
         prior = overdispersed(*map(np.concatenate, guesses))
         return Mixture.of((1, prior), *((0.5, around(self.draws, f)) for f in (1.5, 6.0)))
 

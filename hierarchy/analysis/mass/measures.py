@@ -9,7 +9,7 @@ from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.mass import slabs, tails
-from hierarchy.analysis.mass.density import Density, Source, location_and_spread
+from hierarchy.analysis.mass.density import Density, Source
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball, Region
 from hierarchy.errors import ModelError, listing
@@ -21,8 +21,6 @@ cheap, and where it is not."""
 
 _FEWEST_HITS = 5
 _LARGEST_LOG = 700.0
-_THIN = 0.5
-"""A ball whose radius is less than this many standard deviations is a thin slab in γ."""
 
 
 def finite_exp(log: float) -> float:
@@ -138,7 +136,7 @@ class Measure:
         if not (whole := self._normaliser):
             return counted
         rng, hits = np.random.default_rng([*self.seed, 2]), region.holds(self.draws).sum()
-        for method in _methods(self.density, self.draws, region, rng):
+        for method in _methods(self.density, region, rng):
             if (part := method()) and part.log - whole[0] < -0.1:
                 found = Odds.of_mass(part.log - whole[0], float(np.hypot(part.error, whole[1])))
                 # Draws in a region that seems all but empty show that the search missed a hump.
@@ -152,15 +150,14 @@ class Measure:
 
 
 def _methods(
-    density: Density, draws: np.ndarray, region: Region, rng: np.random.Generator
+    density: Density, region: Region, rng: np.random.Generator
 ) -> list[Callable[[], tails.Integral | None]]:
     """The ways to integrate, with the likelier to succeed first."""
     plain = partial(tails.within, density, region, rng)
-    if not isinstance(region, Ball):
+    if not (isinstance(region, Ball) and (slab := slabs.Slab.of(density, region, rng))):
         return [plain]
-    sliding = partial(slabs.within_thin, density, region, rng)
-    thin = region.radius < _THIN * location_and_spread(draws)[1].max()
-    return [sliding, plain] if thin else [plain, sliding]
+    sliding = partial(slabs.within, slab, rng)
+    return [sliding, plain] if slab.is_thin(rng) else [plain, sliding]
 
 
 def _checked(draws: np.ndarray, probes: Sequence[Probe], which: str) -> np.ndarray:

@@ -9,7 +9,7 @@ because the points u₀ that slide to one u fill a whole plane, over which φ in
 integrand is as wide as φ however small ε is, so `tails.integrate` can follow it.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln
@@ -23,6 +23,7 @@ from hierarchy.laws.law import HALF_LOG_2PI
 _STEP = 1e-5
 _ITERATIONS = 40
 _CANDIDATES = 40_000
+_THIN = 0.5
 
 
 class _Slide:
@@ -33,11 +34,11 @@ class _Slide:
         self.basis = _span(measured[np.isfinite(measured).all(axis=1)])
         self.rank = self.basis.shape[1]
         # The steepest directions at typical draws. Each counts alike, whatever its sign or size.
-        slopes = self._slopes(points[:200], np.diag(density.spread))[1].reshape(-1, density.size)
+        slopes = self.slopes(points[:200], np.diag(density.spread))[1].reshape(-1, density.size)
         slopes = np.nan_to_num(slopes / np.linalg.norm(slopes, axis=1, keepdims=True))
         self.directions = np.linalg.eigh(slopes.T @ slopes)[1].T[-self.rank :] * density.spread
 
-    def _slopes(self, points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def slopes(self, points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """D, and its derivatives (draws, rank, directions)."""
         steps = np.vstack([0 * directions[:1], _STEP * directions])
         x = self.density.measure((points + steps[:, None]).reshape(-1, self.density.size))
@@ -51,7 +52,7 @@ class _Slide:
         active = np.arange(len(points))
         for iteration in range(_ITERATIONS):
             trial = t[active] + step[active]
-            x, slopes = self._slopes(points[active] + trial @ self.directions, self.directions)
+            x, slopes = self.slopes(points[active] + trial @ self.directions, self.directions)
             miss, logs = goals[active] - x, np.linalg.slogdet(np.nan_to_num(slopes))[1]
             size = np.linalg.norm(miss, axis=1)
             better = (size <= best[active]) & np.isfinite(logs) & np.isfinite(slopes).all((1, 2))
@@ -89,19 +90,43 @@ def _uniform(ball: Ball, basis: np.ndarray, rng: np.random.Generator) -> tuple[n
     return z * ball.radius, float(euclidean + np.log(len(z) / _CANDIDATES))
 
 
+@dataclass(frozen=True)
+class Slab:
+    slide: _Slide
+    goals: np.ndarray
+    log_volume: float
+
+    @classmethod
+    @ops.quietly
+    def of(cls, density: Density, ball: Ball, rng: np.random.Generator) -> "Slab | None":
+        """None if the ball cannot be reached by sliding, or sampled."""
+        slide = _Slide(density)
+        if not 0 < slide.rank <= density.size:
+            return None
+        slab = cls(slide, *_uniform(ball, slide.basis, rng))
+        return slab if len(slab.goals) >= 100 else None
+
+    @ops.quietly
+    def is_thin(self, rng: np.random.Generator) -> bool:
+        """Whether crossing it takes well under a standard deviation of the free coordinates.
+
+        However small ε is, `tau < ε` is not thin: it is a whole half of the line for log tau.
+        """
+        points = self.slide.density.draws[:100]
+        goals = rng.choice(self.goals, (2, len(points)))
+        (t, one), (other, two) = (self.slide.solve(points, these) for these in goals)
+        gaps = np.abs(t - other).max(axis=1)[np.isfinite(one + two)]
+        return len(gaps) > 0 and np.quantile(gaps, 0.8) < _THIN
+
+
 @ops.quietly
-def within_thin(density: Density, ball: Ball, rng: np.random.Generator) -> Integral | None:
-    slide = _Slide(density)
-    if not 0 < slide.rank <= density.size:
-        return None
-    goals, log_volume = _uniform(ball, slide.basis, rng)
-    if len(goals) < 100:
-        return None
+def within(slab: Slab, rng: np.random.Generator) -> Integral | None:
+    slide, goals, density = slab.slide, slab.goals, slab.slide.density
 
     def target(points: np.ndarray) -> np.ndarray:
         t, volume = slide.solve(points, rng.choice(goals, len(points)))
         logs = density.evaluate(points + t @ slide.directions)[0]
-        return logs - volume - (t**2 / 2 + HALF_LOG_2PI).sum(axis=1) + log_volume
+        return logs - volume - (t**2 / 2 + HALF_LOG_2PI).sum(axis=1) + slab.log_volume
 
     if not (found := integrate(target, density.starts, rng)):
         return None
@@ -123,5 +148,5 @@ def _returning(
     back, again = slide.solve(starts, goals[solved])
     same = np.abs(back + away).max(axis=1) < 1e-3
     # Twin roots can be closer than that, but D then slopes opposite ways at them.
-    signs = [np.linalg.slogdet(slide._slopes(p, slide.directions)[1])[0] for p in (roots, starts)]
+    signs = [np.linalg.slogdet(slide.slopes(p, slide.directions)[1])[0] for p in (roots, starts)]
     return float(np.mean(same & np.isfinite(again) & (signs[0] == signs[1])))
