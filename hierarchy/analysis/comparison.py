@@ -65,7 +65,7 @@ def compare(
     evidence, remarks, doubts = _evidence(fits)
     table = _ranked(pointwise[counted], found).join(evidence).rename_axis("model")
     how = "one individual" if dealt is None else f"each of {dealt.max() + 1} folds of individuals"
-    reading = "\n".join([_predictive_reading(table, how, counted.sum()), *remarks])
+    reading = "\n".join([_predictive_reading(table, how, int(counted.sum())), *remarks])
     result = Comparison(table, reading, pointwise, doubts=(*_doubts(fits, found), *doubts))
     result.warn()
     return result

@@ -164,7 +164,7 @@ def _positions(known: pd.Index, labels: pd.Index) -> np.ndarray:
     return found
 
 
-def _nesting(fit: Fit) -> dict[str, list[str]]:
+def _nesting(fit: Fit) -> dict[str, Any]:
     """The `nested=` of the fit, read back from its labels, which are "parent/own"."""
     design, nested = fit.design, {}
     order = [level for level in (GROUP, *fit.model.per, INDIVIDUAL) if design.has_axis(level)]

@@ -141,7 +141,7 @@ def _simulated(
     site, model = Site.of(design, OBSERVED), fit.model
     with_means = all(e in model.outcomes and e.distribution.name in TABLE for e in entries)
     needed = model.sources([Name(entry.name) for entry in entries]) & design.outcomes.keys()
-    order = np.zeros(0) if cells is None else np.argsort(cells, kind="stable")
+    order = np.zeros(0, np.intp) if cells is None else np.argsort(cells, kind="stable")
 
     def laid_out(parts: list[np.ndarray]) -> np.ndarray:
         x = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)

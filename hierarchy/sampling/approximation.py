@@ -12,6 +12,7 @@ import numpy as np
 from hierarchy import ops
 from hierarchy.data.scope import Scope, Values
 from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.sampling.dequantised import support_of
 from hierarchy.sampling.space import Part, Space
 
 MAX_JOINT = 150
@@ -147,7 +148,7 @@ class Approximation:
             centre, spread = self._placing(part, values, count)
             points[:, part.columns] = free = centre + spread * scores[:, part.columns]
             jacobian += np.log(spread).sum(axis=1)
-            support = Scope(self.space.model, part.site, values).law(part.entry).support
+            support = support_of(part, Scope(self.space.model, part.site, values).law(part.entry))
             shaped = free.reshape(count, *part.shape)
             values[part.entry.name] = support.constrain(shaped, part.entry.ndim)[0]
         return points, jacobian

@@ -18,6 +18,7 @@ from hierarchy.families.integrator import over_draws
 from hierarchy.sampling.adaptation import Adaptation, overdispersed
 from hierarchy.sampling.approximation import Approximation
 from hierarchy.sampling.chain import log_mean, pareto_k
+from hierarchy.sampling.dequantised import Dequantised
 from hierarchy.sampling.mixture import Mixture
 from hierarchy.sampling.posterior import Posterior
 from hierarchy.sampling.space import Space, independent_spaces
@@ -56,8 +57,14 @@ def estimate(
     rng: np.random.Generator,
 ) -> Evidence:
     """On γ alone where θ can be integrated out, and else on every unknown."""
-    if integrator is None:
-        space, likelihood = Space(model, design, model.latents), Likelihood(model, design)
+    discrete = any(part.support.discrete for part in Space(model, design, model.gamma).parts)
+    if integrator is None or discrete:
+        if missing := [entry.name for entry in model.theta if entry.name not in values]:
+            raise ModelError(f"The evidence needs draws of {listing(missing)}; the fit has none.")
+        positions = np.arange(parallel.draw_count(values)).reshape(chains, -1)
+        first_halves = np.array_split(positions, 2, axis=1)[0].ravel()
+        space = Dequantised(model, design, values, first_halves, rng)
+        likelihood = Likelihood(model, design)
 
         def total(some: Values) -> np.ndarray:
             return over_draws(lambda v: likelihood.by_individual(v).sum(-1), some, likelihood.width)
@@ -77,8 +84,8 @@ def estimate(
 def _points(space: Space, values: Values) -> np.ndarray:
     if names := [part.entry.name for part in space.parts if not part.support.unconstrainable]:
         raise ModelError(
-            f"The evidence cannot be computed, because {listing(names)} is discrete or has a "
-            "support that only PyMC knows. hy.compare still ranks such fits by their predictions."
+            f"The evidence cannot be computed, because {listing(names)} has a support "
+            "that only PyMC knows. hy.compare still ranks such fits by their predictions."
         )
     # A draw that was rounded onto the edge of its support has no finite coordinate.
     return np.nan_to_num(space.free(values), posinf=37.0, neginf=-345.0)

@@ -162,3 +162,33 @@ def test_doubts_of_the_fit_are_passed_on(sound):
 def test_a_rate_out_of_range_is_refused(sound, alpha):
     with pytest.raises(hy.ModelError, match="false-alarm rate"):
         hy.check(fitted(ACCURACY.given(mu=0.7, kappa=25), sound), alpha=alpha)
+
+
+def test_an_item_that_stands_apart_is_named():
+    model = hy.Model(
+        per={"item": {"ease": hy.Normal(0, 1)}}, observed={"y": hy.Normal("ease", 0.3)}
+    )
+    ease = {"p": 0.2, "q": -0.4, "r": 6.0, "s": 0.5}
+    table = pd.DataFrame({"individual": np.arange(6).repeat(4), "item": list(ease) * 6})
+    table["y"] = np.random.default_rng(1).normal(table["item"].map(ease), 0.3)
+    assert 'above all "r"' in hy.check(fitted(model, table)).table.loc["outliers", "detail"]
+
+
+def test_a_sequential_model_is_read_in_its_own_order():
+    def step(last, x, stay):
+        return hy.Bernoulli(hy.math.where(last, stay, 1 - stay)), x
+
+    model = hy.Model(shared={"stay": hy.Beta(1, 1)}, observed={"x": hy.Sequential(step, 0)})
+    table = hy.simulate(model.given(stay=0.8), individuals=10, trials=40, seed=1)
+    shuffled = table.sample(frac=1, random_state=1)
+    assert "streaks" not in hy.check(fitted(model.given(stay=0.8), shuffled)).failed
+    assert "streaks" in hy.check(fitted(model.given(stay=0.5), shuffled)).failed
+
+
+def test_a_likelihood_that_cannot_be_drawn_from_says_so():
+    model = hy.Model(
+        group={"mu": hy.Normal(0, 1)}, observed={"x": hy.Custom(lambda x, mu: -((x - mu) ** 2))}
+    )
+    checks = hy.check(hy.fit(model, [0.1, 0.4, -0.3], seed=1))
+    assert set(checks.statistics) == {"prior conflict"}
+    assert "random" in checks.table.loc["drift", "detail"]

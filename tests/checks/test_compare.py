@@ -194,6 +194,21 @@ def test_a_fit_escapes_its_labels_in_a_notebook():
     assert "&lt;script&gt;" in page
 
 
+def test_evidence_with_discrete_unknowns_matches_their_sum():
+    model = hy.Model(
+        group={"share": hy.Beta(2, 2)},
+        individual={"tries": hy.Bernoulli("share")},
+        observed={"x": hy.Binomial("n", "where(tries, 0.75, 0.6)")},
+    )
+    share = (np.arange(1000)[:, None] + 0.5) / 1000
+    trying, guessing = (stats.binom.pmf(SUCCESSES, 40, p) for p in (0.75, 0.6))
+    each = np.log(share * trying + (1 - share) * guessing)
+    evidence, _ = on_grid(stats.beta.logpdf(share[:, 0], 2, 2) - np.log(1000), each)
+    fit = fitted(model)
+    assert fit.method == "gibbs"
+    assert abs(fit.log_evidence - evidence) < 4 * fit.log_evidence_error < 0.15
+
+
 def test_gibbs_has_the_exact_evidence():
     fit = fitted(PARTIAL, method="gibbs")
     assert abs(fit.log_evidence - partial_exactly(SUCCESSES)[0]) < 4 * fit.log_evidence_error

@@ -37,8 +37,9 @@ def _predictive(study: Study, alpha: float) -> Verdict:
         measured = study.measured("prior", _measure)
     except ModelError as error:
         return Verdict(str(error))
+    expects = "The prior expects a"
     candidates = [
-        Candidate(label, values, *(f"The prior expects a {x} {label}" for x in ("lower", "higher")))
+        Candidate(label, values, f"{expects} lower {label}", f"{expects} higher {label}")
         for each in measured
         for label, values in _features(study, each)
     ]

@@ -102,7 +102,7 @@ def judged(candidates: Sequence[Candidate], alpha: float, otherwise: str) -> Ver
     extremes = np.maximum(np.where(high, scores, -np.inf), np.where(low, -scores, -np.inf))
     each = (extremes.max(axis=1, keepdims=True) >= extremes[0]).mean(axis=0)
     guilty = np.flatnonzero(each <= alpha)
-    at = guilty[0] if len(guilty) else each.argmin()
+    at = int(guilty[0] if len(guilty) else each.argmin())
     statistic = Statistic(
         candidates[at].label,
         float(values[0, at]),
