@@ -1,7 +1,22 @@
 """Bayesian analysis of groups and individuals: γ ~ π, θ_k | γ ~ Q, x_k | θ_k ~ P."""
 
+from typing import TYPE_CHECKING
+
 from hierarchy import math
+from hierarchy.analysis.calibration import calibrate
+from hierarchy.analysis.checks import check
+from hierarchy.analysis.comparison import compare
+from hierarchy.analysis.epsilon import epsilon_pairs, epsilon_test
+from hierarchy.analysis.expectation import draw_individuals, expect
+from hierarchy.analysis.fitted import candidate_scores, criterion_profile, fitted_prior
+from hierarchy.analysis.hypotheses import hypotheses
+from hierarchy.analysis.planning import plan
+from hierarchy.analysis.prediction import predict
+from hierarchy.analysis.ranking import exceedance, ranks, select, shrinkage
+from hierarchy.analysis.sensitivity import sensitivity
 from hierarchy.analysis.simulation import simulate
+from hierarchy.analysis.tweedie import tweedie
+from hierarchy.building import build
 from hierarchy.description.correlated import Correlated
 from hierarchy.description.distributions import Censored, Dist, Mixture, Truncated, common
 from hierarchy.description.model import Model
@@ -15,6 +30,12 @@ from hierarchy.methods.gibbs import Gibbs
 from hierarchy.methods.nuts import Nuts
 from hierarchy.report import report
 from hierarchy.results.fit import Fit
+from hierarchy.storage import load, save
+from hierarchy.templates import copy_template
+
+if TYPE_CHECKING:
+    from hierarchy import plot
+    from hierarchy.backend.steps import ConditionalStep
 
 Bernoulli = common("Bernoulli")
 Beta = common("Beta")
@@ -44,26 +65,30 @@ StudentT = common("StudentT")
 Uniform = common("Uniform")
 Weibull = common("Weibull")
 
-_ON_USE = {
-    "save": "storage", "load": "storage", "build": "building", "ConditionalStep": "backend.steps",
-    "expect": "analysis.expectation", "draw_individuals": "analysis.expectation",
-    "exceedance": "analysis.ranking", "select": "analysis.ranking", "ranks": "analysis.ranking",
-    "shrinkage": "analysis.ranking", "tweedie": "analysis.tweedie",
-    "fitted_prior": "analysis.fitted", "epsilon_test": "analysis.epsilon",
-    "epsilon_pairs": "analysis.epsilon", "hypotheses": "analysis.hypotheses",
-    "sensitivity": "analysis.sensitivity", "plan": "analysis.planning",
-    "calibrate": "analysis.calibration", "check": "analysis.checks",
-    "compare": "analysis.comparison", "predict": "analysis.prediction",
-    "copy_template": "templates", "plot": "plot", "criterion_profile": "analysis.fitted",
-    "candidate_scores": "analysis.fitted",
-}  # fmt: skip
+__all__ = [
+    "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "Cauchy", "Censored",
+    "Collapsed", "ConditionalStep", "Correlated", "Custom", "DataError", "Dirichlet", "Dist",
+    "Empirical", "Exact", "Exponential", "Fit", "Flat", "Gamma", "Geometric", "Gibbs", "HalfCauchy",
+    "HalfFlat", "HalfNormal", "HalfStudentT", "InferenceWarning", "InverseGamma", "Laplace",
+    "LogNormal", "Logistic", "Mixture", "Model", "ModelError", "Multinomial", "NegativeBinomial",
+    "Normal", "Nuts", "Pareto", "Poisson", "Sequential", "StudentT", "Truncated", "Uniform",
+    "Weibull", "build", "calibrate", "candidate_scores", "check", "compare", "copy_template",
+    "criterion_profile", "draw_individuals", "epsilon_pairs", "epsilon_test", "exceedance",
+    "expect", "fit", "fitted_prior", "hypotheses", "load", "math", "plan", "plot", "predict",
+    "ranks", "report", "save", "select", "sensitivity", "shrinkage", "simulate", "tweedie",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:
+    """These two import Matplotlib and PyMC, which take longer than most fits."""
     from importlib import import_module
 
-    if name not in _ON_USE:
-        raise AttributeError(f"module 'hierarchy' has no attribute {name!r}")
-    module = import_module(f"hierarchy.{_ON_USE[name]}")
-    globals()[name] = module if name == "plot" else getattr(module, name)
-    return globals()[name]
+    if name == "plot":
+        return import_module("hierarchy.plot")
+    if name == "ConditionalStep":
+        return import_module("hierarchy.backend.steps").ConditionalStep
+    raise AttributeError(f"module 'hierarchy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

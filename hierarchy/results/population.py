@@ -156,7 +156,7 @@ class PopulationOf:
         )
 
     def _at_nodes(self, gamma: Values, site: Site, fine: bool) -> tuple[Values, np.ndarray]:
-        """The sources, with the axes (nodes, draws, individuals, *event), and the nodes' weights."""
+        """The sources, with the axes (nodes, draws, individuals, *event), and their weights."""
         events = [self.design.event_shape(entry) for entry in self.sources]
         drawn = not all(map(_has_quantiles, self.sources))
         scores, weights = _normal_scores(max(sum(map(prod, events)), 2 * drawn), fine)
