@@ -9,7 +9,7 @@ import importlib
 import sys
 import time
 
-PARTS = ("ranks", "geweke", "epsilon", "awkward", "coverage", "checks", "templates")
+PARTS = ("ranks", "geweke", "epsilon", "awkward", "intervals", "checks", "templates")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

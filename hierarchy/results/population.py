@@ -26,6 +26,7 @@ from hierarchy.laws.positive import SMALLEST, Gamma
 from hierarchy.laws.real import Normal
 from hierarchy.laws.supports import OpenUnit, Positive
 from hierarchy.laws.wrappers import invert
+from hierarchy.results.beliefs import solve
 
 _NODES, _FINE_NODES = 61, 3001
 _MANY_CONTEXTS = 128
@@ -186,16 +187,24 @@ class PopulationOf:
             both = np.outer(weights, shares)
             return np.einsum("ndc...,nc->d...", np.broadcast_to(x, shape), both)[:, None]
 
-        if name == "median":
-            medians = np.broadcast_to(law.ppf(0.5), shape)
-            low, high = medians.min(axis=(0, 2))[:, None], medians.max(axis=(0, 2))[:, None]
-            steps = 0 if np.array_equal(low, high) else 24
-            return invert(lambda x: mixed(law.cdf(x)), 0.5, low, high, steps)[:, 0]
+        single = len(site) * len(weights) == 1
+        if name == "median" and single:
+            return mixed(law.ppf(0.5))[:, 0]
         mean = mixed(law.mean())
         if name == "mean":
             return mean[:, 0]
-        between = 0 if len(site) * len(weights) == 1 else (law.mean() - mean) ** 2
-        return np.sqrt(mixed(law.sd() ** 2 + between))[:, 0]
+        sd = np.sqrt(mixed(law.sd() ** 2 + (0 if single else (law.mean() - mean) ** 2)))
+        if name == "sd":
+            return sd[:, 0]
+
+        def cdf(x: np.ndarray) -> np.ndarray:
+            return mixed(law.cdf(x))
+
+        if np.isfinite(sd).all() and not law.support.discrete:
+            return solve(cdf, 0.5, mean, sd, (mean - sd, mean + sd))[:, 0]
+        medians = np.broadcast_to(law.ppf(0.5), shape)
+        low, high = medians.min(axis=(0, 2))[:, None], medians.max(axis=(0, 2))[:, None]
+        return invert(cdf, 0.5, low, high, steps=24)[:, 0]
 
     def _integrated(
         self, name: str, gamma: Values, site: Site, shares: np.ndarray, fine: bool = False

@@ -65,6 +65,7 @@ def test_the_population_is_mixed_over_the_individuals_covariates():
     found = population({"z": hy.Normal("age", 1), "p": "invprobit(z)"}, table)
     assert found["mean(z)"] == pytest.approx(1)
     assert found["sd(z)"] == pytest.approx(np.sqrt(1 + 2))
+    assert stats.norm.cdf(found["median(z)"], table["age"]).mean() == pytest.approx(0.5, abs=1e-4)
     assert found["mean(p)"] == pytest.approx(stats.norm.cdf(table["age"] / 2**0.5).mean())
 
 
