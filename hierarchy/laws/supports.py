@@ -121,7 +121,8 @@ class Simplex(Support):
             total, unsigned = x.value.sum(axis=-1), x.positive
         else:
             # NumPy is slow to reduce along a short last axis.
-            total, unsigned = np.einsum("...k->...", x.value), x.positive or np.all(x.value >= 0)
+            total = np.einsum("...k->...", x.value)
+            unsigned = x.positive or bool(np.all(x.value >= 0))
         sums_to_one = ops.absolute(total - 1) < 1e-5
         return sums_to_one if unsigned else sums_to_one & (x.value >= 0).all(axis=-1)
 
