@@ -75,7 +75,7 @@ def comes_true(probability: np.ndarray, held: np.ndarray) -> tuple[bool, str]:
             chances = np.convolve(chances, [1 - p, p])
         p_values.append(2 * min(chances[: hits + 1].sum(), chances[hits:].sum()))
         shown.append(f"{stated.mean():.3f} → {hits / len(stated):.3f} of {len(stated)}")
-    return min(p_values) * len(p_values) > LEVEL, "stated → true: " + "; ".join(shown)
+    return bool(min(p_values) * len(p_values) > LEVEL), "stated → true: " + "; ".join(shown)
 
 
 def matches_spread(logs: np.ndarray, errors: np.ndarray, bound: np.ndarray) -> tuple[bool, str]:

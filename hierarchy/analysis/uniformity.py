@@ -5,7 +5,6 @@ with the stated probability.
 """
 
 import numpy as np
-from scipy import stats
 
 
 def cut_points(bins: int) -> np.ndarray:
@@ -20,6 +19,8 @@ class Uniformity:
     """For `count` ranks from 0 to `bins` − 1."""
 
     def __init__(self, count: int, bins: int) -> None:
+        from scipy import stats
+
         self.count, self.bins = count, bins
         totals, shares = np.arange(count + 1), cut_points(bins)[:, None]
         below, above = (
@@ -33,6 +34,8 @@ class Uniformity:
 
         Multinomial counts are independent Poisson counts, given their sum.
         """
+        from scipy import stats
+
         totals, mean = np.arange(self.count + 1), self.count / self.bins
         step = np.trim_zeros(stats.poisson.pmf(totals[: int(2 * mean) + 60], mean), "b")
         staying, escaped = np.ones(1), 0.0
