@@ -1,7 +1,7 @@
 """Each of hy.check's checks fires on its own violation, and seldom without one.
 
-Run as a script for the table of rates. Sound studies draw γ from the prior, so that the checks of
-the prior are on trial too.
+Sound studies draw γ from the prior, so that the checks of the prior are on trial too. Checks with
+their stated false-alarm rates, and a power of 0.8, fail a run with probability 0.013 at most.
 """
 
 import warnings
@@ -158,13 +158,9 @@ def run(studies: int = 400, violated: int = 50) -> list[tuple[str, bool, str]]:
             passed = all(count <= most_alarms(studies, alpha) for alpha, count in alarms.items())
             rates = (f"{count / studies:.1%} at α = {alpha}" for alpha, count in alarms.items())
             results.append((f"{check}, in {design}", passed, f"false alarms: {', '.join(rates)}"))
+    least = float(stats.binom.ppf(1e-4, violated, LEAST_POWER)) / violated
     for check, (_, draw) in VIOLATIONS.items():
         power = float(np.mean(violated_p_values(check, violated) <= 0.01))
         name = f"{check}, under {draw.__name__.replace('_', ' ')}"
-        results.append((name, power >= LEAST_POWER, f"fires in {power:.0%} at α = 0.01"))
+        results.append((name, power >= least, f"fires in {power:.0%} at α = 0.01"))
     return results
-
-
-if __name__ == "__main__":
-    for name, passed, detail in run():
-        print(f"{'ok  ' if passed else 'FAIL'}  {name}: {detail}")

@@ -63,7 +63,7 @@ def estimate(
             raise ModelError(f"The evidence needs draws of {listing(missing)}; the fit has none.")
         positions = np.arange(parallel.draw_count(values)).reshape(chains, -1)
         first_halves = np.array_split(positions, 2, axis=1)[0].ravel()
-        space = Dequantised(model, design, values, first_halves, rng)
+        space: Space = Dequantised(model, design, values, first_halves, rng)
         likelihood = Likelihood(model, design)
 
         def total(some: Values) -> np.ndarray:

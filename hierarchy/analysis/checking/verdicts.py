@@ -101,14 +101,14 @@ def judged(candidates: Sequence[Candidate], alpha: float, otherwise: str) -> Ver
     high, low = (np.array([bool(getattr(c, end)) for c in candidates]) for end in ("high", "low"))
     extremes = np.maximum(np.where(high, scores, -np.inf), np.where(low, -scores, -np.inf))
     each = (extremes.max(axis=1, keepdims=True) >= extremes[0]).mean(axis=0)
-    guilty = np.flatnonzero(each <= alpha)
-    at = int(guilty[0] if len(guilty) else each.argmin())
+    guilty: list[int] = np.flatnonzero(each <= alpha).tolist()
+    at = guilty[0] if guilty else int(each.argmin())
     statistic = Statistic(
         candidates[at].label,
         float(values[0, at]),
         values[1:, at],
         float(each.min()),
-        bool(len(guilty)),
+        bool(guilty),
     )
     if not statistic.failed:
         return Verdict(PASSED, statistic)
