@@ -55,7 +55,7 @@ def _fenced(least: float, low: float, high: float, most: float) -> Range:
 def extent(values: np.ndarray, within: Range = EVERYWHERE) -> Range:
     """The range worth showing of some values, of which at least one is finite."""
     finite = values[np.isfinite(values)]
-    low, high = _fenced(finite.min(), *np.quantile(finite, _RANGE_LEVELS[1:3]), finite.max())
+    low, high = _fenced(*np.quantile(finite, [0, *_RANGE_LEVELS[1:3], 1]))
     if within[0] < high and low < within[1]:
         return max(low, within[0]), min(high, within[1])
     return low, high

@@ -61,7 +61,8 @@ def model(source: Model | Fit) -> Figure:
     nodes = _nodes(described, design)
     plates = _laid_out(nodes, described, design)
     whole = Bbox.union([*(node.box for node in nodes), *plates.values()]).padded(0.25)
-    figure, axes = plt.subplots(**style.options(whole.height, whole.width) | {"layout": "none"})
+    figure, axes = plt.subplots(**style.options(whole.height, whole.width))
+    figure.set_layout_engine("none")
     axes.set(position=(0, 0, 1, 1), xlim=(whole.x0, whole.x1), ylim=(whole.y1, whole.y0))
     axes.set_axis_off()
     crossed = _crossed(described, design)
@@ -137,7 +138,8 @@ def _correlations(model: Model, names: list[str]) -> list[Entry]:
 
 def _crossed(model: Model, design: Design | None) -> list[str]:
     """The `per` levels that do not fit into one chain from the groups down to the individuals."""
-    chain, crossed = [GROUP], []
+    chain = [GROUP]
+    crossed: list[str] = []
     for level in (level for level in model.per if model.declared[level]):
         nested = design and design.nests(level, chain[-1]) and design.nests(INDIVIDUAL, level)
         (chain if nested else crossed).append(level)

@@ -75,6 +75,7 @@ def over_data(estimates: Estimates, on: On = None, groups: Groups = None) -> Fig
         raw = np.isfinite(table["unpooled"]).any()
         values = table["unpooled" if raw else "mean"].to_numpy()
         curves = [population_curve(fit, parameter, these, estimates.prob) for these in members]
+        panels[-1].locator_params(axis="x", nbins=max(9 // len(chosen), 3))
         ends = _ends(values[np.concatenate(members)], curves)
         for axes, group, these, curve in zip(panels, shown, members, curves, strict=True):
             key = _panel(axes, curve, values[these], ends, style.colour(group))
@@ -82,7 +83,6 @@ def over_data(estimates: Estimates, on: On = None, groups: Groups = None) -> Fig
                 kind = "raw" if raw else "shrunken"
                 entries.setdefault(f"{kind} estimates" + " " * isinstance(key, Line2D), key)
         panels[-1].set_xlabel(plain(described(fit, parameter), 96 // len(chosen), 4))
-        panels[-1].locator_params(axis="x", nbins=max(9 // len(chosen), 3))
     for axes, group, these in zip(grid[:, 0], shown, members, strict=True):
         name = f"{plain(column(design, GROUP), 24)}: {plain(design.groups.labels[group], 50)}, "
         axes.set_title(f"{name * design.grouped}n = {len(these):,}", pad=3)

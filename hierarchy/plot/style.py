@@ -17,6 +17,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from hierarchy.analysis.curves import Curve
+from hierarchy.analysis.finding import Finding
 from hierarchy.errors import ModelError
 
 WIDTH = 7.5
@@ -63,7 +64,6 @@ def _settings() -> dict[str, Any]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.edgecolor": GREY,
-        "axes.formatter.useoffset": False,
         "axes.prop_cycle": plt.cycler(color=COLOURS),
         "figure.titlesize": 9,
         "figure.labelsize": 9,
@@ -91,7 +91,7 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return in_style
 
 
-def check_kind(result: Any, kind: type, maker: str) -> None:
+def check_kind(result: Any, kind: type[Finding], maker: str) -> None:
     if not isinstance(result, kind):
         raise ModelError(f"This plots the result of {maker}, not a {type(result).__name__}.")
     result.warn()
@@ -179,6 +179,8 @@ def density_axis(axes: Axes, curves: Sequence[Curve], at_least: float = 0) -> No
     axes.set_ylim(0, 1.08 * np.nanmax([*peaks, at_least]) or 1)
     if any(curve.discrete for curve in curves):
         axes.set_ylabel("probability")
+        if all(curve.discrete and len(curve.x) <= 8 for curve in curves):
+            axes.set_xticks(np.unique(np.concatenate([curve.x for curve in curves])))
     else:
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hierarchy.analysis.curves import has_population
-from hierarchy.analysis.epsilon import EpsilonTest
+from hierarchy.analysis.epsilon import EpsilonPairs, EpsilonTest
 from hierarchy.analysis.finding import Finding, doubts_of
 from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
 from hierarchy.description.nodes import Name, Population
@@ -20,7 +20,6 @@ _MOST_PARAMETERS = 4
 _MOST_LISTED = 6
 _MOST_LINES = 12
 _HEADINGS = {
-    "EpsilonPairs": "Every pair of groups",
     "Sensitivity": "Sensitivity to the prior",
     "Comparison": "Comparison of models",
     "Plan": "Planning a study",
@@ -48,6 +47,8 @@ def conclusions(contents: Contents) -> Iterator[Html]:
 
 
 def heading(test: Finding) -> str:
+    if isinstance(test, EpsilonPairs):
+        return f"Every pair of groups, on {', '.join(next(iter(test.tests.values())).on)}"
     if not isinstance(test, EpsilonTest):
         return _HEADINGS.get(type(test).__name__, type(test).__name__)
     compared = " − " in test.label or not test.scalar

@@ -21,7 +21,12 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LONGEST_CELL = 300
 _ESTIMATES = ("mean", "median", "estimate", "difference", "sd", "lower", "upper", "unpooled")
 # Type stays text, which the browser sets in its own fonts: any script works, and the file is small.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "hierarchy"}
+_SVG: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hierarchy",
+    "svg.image_inline": True,
+    "savefig.bbox": None,
+}
 
 
 class Html(str):
@@ -81,6 +86,8 @@ def _cell(value: Any, column: str, width: float) -> str:
         return f"{value:,.0f}"
     if column == "r_hat":
         return number(value, 0.1)
+    if column.endswith("probability") and (value < 1e-300 or value > 0.999):
+        return "< 1e−300" if value < 0.5 else "> 0.999"
     if column == "ε":
         return f"{value:g}"
     return number(value, width if column in _ESTIMATES else math.nan)
@@ -134,8 +141,8 @@ def figure(draw: Callable[[], Figure], caption: str) -> Html:
             drawn = draw()
         except ModelError as error:
             return tag("p", f"A figure is left out. {error}", class_="aside")
-        with plt.rc_context(_SVG | {"svg.image_inline": True, "savefig.bbox": None}):
-            drawn.savefig(svg, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
+        with plt.rc_context(_SVG):
+            drawn.savefig(svg, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
         plt.close(drawn)
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
     image = Html(f'<img alt="{escape(caption.split(". ")[0])}" src="{source}">')

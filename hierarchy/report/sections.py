@@ -10,6 +10,7 @@ from hierarchy import plot
 from hierarchy.analysis.calibration import Calibration
 from hierarchy.analysis.curves import has_population
 from hierarchy.analysis.epsilon import EpsilonPairs, EpsilonTest
+from hierarchy.analysis.factors import number_in_words
 from hierarchy.analysis.finding import Finding
 from hierarchy.analysis.planning import Plan
 from hierarchy.analysis.sensitivity import Sensitivity
@@ -30,6 +31,7 @@ from hierarchy.results.versions import library_versions
 _ALL_SHOWN = 50
 _ALL_LISTED = 1500
 _EXTREMES = 5
+_LARGEST_LOG = 700
 _MOST_ESTIMATES = 80
 _QUICK_PROFILE = 20_000
 """A criterion's profile takes hundreds of optimisations, so past this cost it is left out."""
@@ -47,6 +49,7 @@ _PLAIN_NAMES = {
     "bound": "only a bound",
     "probability": "weighted probability",
     "p_value": "p",
+    "moves_most": "moves most",
 }
 _DRAWN: dict[type, tuple[Callable, str]] = {
     Sensitivity: (plot.sensitivity, "The results under each prior."),
@@ -217,6 +220,10 @@ def _tests(contents: Contents) -> Iterator[Html]:
 def _findings(test: Finding) -> Html:
     """Its table, less the columns that say nothing."""
     shown = test.table.dropna(axis=1, how="all")
+    for name in {"bf", "bf01"} & set(shown.columns):
+        # The column itself stops where floating point does.
+        if shown[f"log_{name}"].abs().max() > _LARGEST_LOG:
+            shown[name] = shown[f"log_{name}"].map(number_in_words, na_action="ignore")
     if "bound" in shown and not shown["bound"].any():
         shown = shown.drop(columns="bound")
     if "probability" in shown and shown["probability"].equals(shown.get("posterior_mass")):

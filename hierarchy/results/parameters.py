@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,8 @@ class Parameter:
 
     def pick(self, values: np.ndarray) -> np.ndarray:
         """This element, from an array that ends in the entry's event axes."""
-        return values[(..., *self.element)]
+        index: Any = (..., *self.element)
+        return values[index]
 
 
 def parameters(fit: Fit, on: On = None) -> list[Parameter]:

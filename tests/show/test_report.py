@@ -45,7 +45,9 @@ def test_the_conclusions_hold_the_fits_numbers(main_report):
     for group in ("drug", "placebo"):
         said = numbers_in(rf"arm {group}: the population average is {INTERVAL}", text)
         row = summary.loc[f"mean(theta)[{group}]", ["median", "lower", "upper"]]
-        assert said == pytest.approx(row.tolist(), abs=5e-4)
+        digits = len(re.search(rf"arm {group}: \D*0\.(\d+)", text)[1])
+        assert digits >= 2
+        assert said == [round(x, digits) for x in row]
 
 
 def test_the_methods_paragraph_could_repeat_the_analysis(main_report):
@@ -117,6 +119,29 @@ def test_one_individual_with_known_gamma(tmp_path):
     text = Page(hy.report(fit, tmp_path / "report.html")).sections["Conclusions"]
     exact = [0.8, 0.025**0.25, 0.975**0.25]
     assert numbers_in(f"The estimate is {INTERVAL}", text) == pytest.approx(exact, abs=5e-3)
+
+
+def test_other_findings_get_their_reading_table_and_figure(tmp_path):
+    fit, test = study(), {"epsilon": 0.05, "on": "mu"}
+    findings = [
+        hy.hypotheses(fit, {"it helps": "mu['drug'] > mu['placebo']"}),
+        hy.epsilon_pairs(fit, **test),
+        hy.sensitivity(fit, "drug", "placebo", **test, priors=[2]),
+    ]
+    page = Page(hy.report(fit, tmp_path / "report.html", tests=findings, checks=False))
+    for finding in findings:
+        assert finding.reading.splitlines()[0] in page.sections["Conclusions"]
+    assert "mu['drug'] > mu['placebo']" in page.sections["Tests"]
+    assert any("as fitted" in figure for figure in page.figures)
+
+
+def test_figures_beyond_floating_point_are_not_shown_at_its_limit(tmp_path):
+    model = hy.Model(group={"mu": hy.Normal(0, 100)}, observed={"x": hy.Normal("mu", 1)})
+    fit = hy.fit(model, [101.0], seed=1)
+    test = hy.epsilon_test(fit, epsilon=1, on="mu")
+    text = Page(hy.report(fit, tmp_path / "r.html", tests=test, checks=False)).sections["Tests"]
+    exponent = int(re.search(r"< 1e−300 [\d.]+ [\d.]+e(-\d+)", text)[1])
+    assert exponent == np.floor(test.log_bf01 / np.log(10))
 
 
 def test_a_crowd_adds_no_rows(tmp_path):
