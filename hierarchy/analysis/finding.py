@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from html import escape
+from textwrap import fill
 
 import pandas as pd
 
@@ -19,7 +20,8 @@ class Finding:
 
     def __repr__(self) -> str:
         table = self.table.to_string(max_rows=30, float_format="{:.4g}".format)
-        return "\n\n".join([*self.doubts, self.reading, table])
+        lines = "\n\n".join([*self.doubts, self.reading]).split("\n")
+        return "\n".join([*(fill(line, 100, break_on_hyphens=False) for line in lines), "", table])
 
     def _repr_html_(self) -> str:
         doubts = "".join(f"<p><strong>{escape(doubt)}</strong></p>" for doubt in self.doubts)

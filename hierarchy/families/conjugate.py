@@ -48,6 +48,10 @@ class Conjugate(Integrator):
         self._everyone = Site.of(self.design, INDIVIDUAL)
         self._sums: dict[int | None, _Sum] = {}
 
+    def __reduce__(self) -> tuple:
+        # The cached sums hold lambdas, which pickle refuses.
+        return Conjugate, (self.family,)
+
     @cached_property
     def _contexts(self) -> list[np.ndarray]:
         own = [entry.name for entry in self.model.theta]

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hierarchy.errors import ModelError, listing
 from hierarchy.families import Integrator
+from hierarchy.laws.supports import Positive
+from hierarchy.laws.values import LARGEST_LOG
 from hierarchy.sampling import propriety
 from hierarchy.sampling.adaptation import Adaptation, Sample, effective_size, overdispersed
 from hierarchy.sampling.chain import log_mean, metropolis, pareto_k
@@ -19,7 +22,6 @@ MAX_THINNING = 16
 class Run:
     points: np.ndarray
     """(chains × draws, dimensions)"""
-    log_density: np.ndarray
     pareto_k: float
     log_evidence: float
     log_evidence_error: float
@@ -74,5 +76,23 @@ class Posterior:
         sample = self._last = self.adaptation.sample(chains * (draws * thinning + WARMUP), 0.05)
         logs = sample.log_weights()
         held = metropolis(logs, self.rng, chains, WARMUP)[:, ::thinning].ravel()
-        density = sample.log_prior[held] + sample.log_likelihood[held]
-        return Run(sample.points.T[held], density, pareto_k(logs), *log_mean(logs))
+        self._check_representable(sample.points.T[held], sample.log_likelihood[held])
+        return Run(sample.points.T[held], pareto_k(logs), *log_mean(logs))
+
+    def _check_representable(self, points: np.ndarray, log_likelihood: np.ndarray) -> None:
+        """Values past 1e±150 are clipped, which is harmless only where the likelihood is level."""
+        logarithms = [part for part in self.space.parts if isinstance(part.support, Positive)]
+        beyond = np.zeros(points.shape, bool)
+        for part in logarithms:
+            beyond[:, part.columns] = np.abs(points[:, part.columns]) > LARGEST_LOG
+        if not (rows := beyond.any(axis=1)).any():
+            return
+        nearer = np.sign(points) * LARGEST_LOG * self.rng.uniform(0.5, 1, points.shape)
+        moved = self.log_parts(np.where(beyond, nearer, points)[rows])[1]
+        if np.fmin(np.abs(moved - log_likelihood[rows]), 1).sum() > 0.002 * len(points):
+            names = listing(p.entry.name for p in logarithms if beyond[:, p.columns].any())
+            raise ModelError(
+                f"With these priors and so few data, the posterior of {names} reaches past 1e±150, "
+                "where it cannot be computed. Use priors that rule out such values, such as "
+                "hy.LogNormal(0, 3) in place of hy.Gamma(0.001, 0.001)."
+            )

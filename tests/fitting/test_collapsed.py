@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -118,6 +119,19 @@ def test_an_improper_prior_with_infinite_means_is_fitted_and_flagged():
     assert fit.summary()["unstable_mean"][["alpha", "mean(theta)"]].tolist() == [True, False]
     with pytest.raises(hy.ModelError, match="undefined"):
         _ = fit.log_evidence
+
+
+def test_a_posterior_beyond_floating_point_is_refused():
+    vague = LECTURE.replace(alpha=hy.Gamma(0.001, 0.001), beta=hy.Gamma(0.001, 0.001))
+    with pytest.raises(hy.ModelError, match="reaches past"):
+        fitted(vague, one_row_each(x=[0, 1, 1, 0, 1, 1], n=1))
+    assert fitted(vague, one_row_each(x=[3, 9, 7, 5], n=10)).diagnostics.ok
+
+
+@pytest.mark.parametrize("p", ["theta", "theta + 0"])
+def test_a_fit_can_be_sent_to_another_process(p):
+    fit = fitted(LECTURE.replace(x=hy.Binomial("n", p)), one_row_each(x=[3, 9, 7], n=10))
+    assert pickle.loads(pickle.dumps(fit)).individuals().equals(fit.individuals())
 
 
 def test_one_seed_gives_one_result():
