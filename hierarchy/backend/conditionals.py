@@ -181,7 +181,7 @@ class GammaConditional(Counting):
     """Each child is proportional to t^s exp(−rt), where t is the entry or its inverse."""
 
     priors = ("Gamma", "Exponential", "InverseGamma")
-    RATES: ClassVar = {
+    RATES: ClassVar[dict[str, dict[str, float]]] = {
         "Poisson": {"mu": 1},
         "Exponential": {"lam": 1, "scale": -1},
         "Gamma": {"beta": 1},

@@ -18,7 +18,7 @@ def start(sweep: Sweep, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """A value for each of the sweep's variables, within two spreads of its prior's centre."""
     space = Space(sweep.model, sweep.design, sweep.model.latents)
     for attempt in range(_TRIES):
-        reach = 2.0 if attempt < 5 else rng.choice([0.2, 2.0, 6.0])
+        reach = 2.0 if attempt < 5 else (0.2, 2.0, 6.0)[attempt % 3]
         held: dict[str, np.ndarray] = {}
         for part in space.parts:
             held[part.entry.name] = _around(sweep, space, part, held, reach, rng)

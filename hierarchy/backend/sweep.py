@@ -142,7 +142,8 @@ class Sweep(Builder):
             steps.append(_DISCRETE_STEPS.get(prior, pm.Metropolis)([variable], model=built))
         if moved["nuts"]:
             # Its step size must suit every value that the other unknowns take.
-            steps.append(pm.NUTS(moved["nuts"], target_accept=0.9, model=built))
+            options = {"target_accept": 0.9, "compile_kwargs": {"on_unused_input": "ignore"}}
+            steps.append(pm.NUTS(moved["nuts"], model=built, **options))
         if moved["slice"]:
             steps.append(pm.Slice(moved["slice"], blocked=True, model=built))
             steps[-1].logp = partial(_never_nan, steps[-1].logp)

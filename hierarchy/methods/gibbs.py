@@ -13,6 +13,7 @@ from hierarchy.description.entries import GROUP, SHARED
 from hierarchy.errors import ModelError, choices, listing
 from hierarchy.laws.values import as_value
 from hierarchy.methods.method import Job, Method
+from hierarchy.methods.nuts import check_proper
 from hierarchy.results.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics, judge
 from hierarchy.results.fit import Fit
 from hierarchy.sampling.propriety import NOT_PROVED
@@ -24,6 +25,11 @@ STEPS = ("auto", "slice", "nuts")
 
 BUDGET = 240.0
 """The most work that one run may take, in rough seconds. No clock is read: a seed fixes the fit."""
+
+_MARGIN = 3
+"""A short run overstates its effective size, and R-hat passes reliably only well above MIN_ESS."""
+
+_MOST_GROWTH = 30
 
 _EVALUATIONS = {"exact": 5, "slice": 8, "metropolis": 2, "nuts": 60}
 """About how many evaluations of a density a step takes; for Slice and Metropolis, per number."""
@@ -57,7 +63,7 @@ class Gibbs(Method):
 
     def run(self, job: Job) -> Fit:
         job.check_size(individuals=True)
-        job.check_proper()
+        check_proper(job)
         from hierarchy.backend.sweep import Sweep
 
         sweep = Sweep(job.model, job.design)
@@ -103,8 +109,11 @@ class Gibbs(Method):
                 )
             stats = {name: x for name, x in stats.items() if name == "diverging"}
             verdict = _judged(job, sweep, held, stats)
-            wanted = min(ceil(step.sweeps * _shortfall(job, verdict)), most)
-            if run == self.runs or wanted < 1.5 * step.sweeps:
+            shortfall = _shortfall(job, verdict)
+            # A first run may fail only for want of warm-up, so it is not taken as hopeless.
+            hopeless = run > 1 and step.sweeps * shortfall > 2 * _MARGIN * most
+            wanted = min(ceil(step.sweeps * min(shortfall, _MOST_GROWTH)), most)
+            if run == self.runs or hopeless or wanted < 1.5 * step.sweeps:
                 break
             step.sweeps = wanted
             ends = range(job.draws - 1, job.chains * job.draws, job.draws)
@@ -125,7 +134,8 @@ def _seconds(sweep: "Sweep", steps: Mapping[str, str]) -> float:
 def _judged(
     job: Job, sweep: "Sweep", held: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
 ) -> Diagnostics:
-    top, rest = {}, {}
+    top: dict[str, np.ndarray] = {}
+    rest: dict[str, np.ndarray] = {}
     for name, x in held.items():
         x = x.reshape(job.chains, job.draws, -1)
         if sweep.supports[name].discrete:
@@ -146,5 +156,4 @@ def _shortfall(job: Job, verdict: Diagnostics) -> float:
     ess = min(figures["ess_bulk"], figures["ess_tail"])
     if ess >= MIN_ESS and figures["r_hat"] <= MAX_R_HAT:
         return 1
-    # A short run overstates its effective size, and R-hat passes reliably only well above MIN_ESS.
-    return float(np.clip(3 * MIN_ESS / max(ess, 1), 2, 30))
+    return max(_MARGIN * MIN_ESS / max(ess, 1), 2)

@@ -8,6 +8,7 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 from scipy import special, stats
 
@@ -146,6 +147,22 @@ def test_an_unknown_count_goes_to_pymc():
     # Those that went unseen are Poisson(3), whatever was seen.
     assert_mean(fit.values["size"][:, 2], 12)
     assert_mean(fit.values["size"][:, 0] == 0, np.exp(-3))
+
+
+def test_every_kind_of_step_runs_in_one_sweep():
+    model = hy.Model(
+        shared={"apart": hy.Beta(2, 2), "kind": hy.Categorical([0.2, 0.3, 0.5])},
+        group={"on": hy.Bernoulli([0.5, 0.5]), "size": hy.Poisson(3), "noise": hy.Uniform(5, 30)},
+        individual={"t": hy.StudentT(4, 0, [1, 1, 1, 1])},
+        observed={"y": hy.Normal("sum(t) + sum(on) + size + kind", "noise")},
+        potentials=["-kind"],
+    )
+    with pytensor.config.change_flags(mode="FAST_COMPILE"), pytest.warns(hy.InferenceWarning):
+        fit = gibbs(model, SCHOOLS, hy.Gibbs(tune=10), draws=20, chains=2)
+    expected = ["exact", "metropolis", "metropolis", "metropolis", "slice", "nuts"]
+    assert list(fit.settings["steps"].values()) == expected
+    assert all(x.std(axis=0).all() for x in fit.values.values())
+    assert fit.idata["sample_stats"]["diverging"].shape == (2, 20)
 
 
 def test_slice_never_enters_a_region_where_the_density_is_undefined():
