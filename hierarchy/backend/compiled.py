@@ -7,8 +7,7 @@ all data sets of one structure.
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pytensor
@@ -29,72 +28,80 @@ _lock = threading.Lock()
 class _Inputs:
     """Stands in for `data`, and lists the distinct arrays that a density asks for."""
 
-    def __init__(self, convert: Callable[[np.ndarray], Any]) -> None:
-        self.convert = convert
+    def __init__(self, symbolic: bool) -> None:
+        self.symbolic = symbolic
         self.arrays: list[np.ndarray] = []
-        self.converted: list[Any] = []
-        self.order: list[int] = []
+        self.stand_ins: list[Array] = []
+        self._types: list[tuple[str, tuple[int | None, ...]]] = []
+        self._order: list[int] = []
         self._positions: dict[int, int] = {}
 
-    def __call__(self, array: np.ndarray) -> Any:
+    def fixed(self, array: np.ndarray) -> Array:
+        """For an array along the units of a level."""
+        return self._listed(array, array.shape)
+
+    def by_row(self, array: np.ndarray) -> Array:
+        """For one along the rows, of which another table may leave more or fewer once merged."""
+        # PyTensor broadcasts only an axis that is declared to have length 1.
+        length = [1 if n == 1 else None for n in array.shape[:1]]
+        return self._listed(array, (*length, *array.shape[1:]))
+
+    def _listed(self, array: np.ndarray, shape: tuple[int | None, ...]) -> Array:
         position = self._positions.setdefault(id(array), len(self.arrays))
         if position == len(self.arrays):
             self.arrays.append(array)
-            self.converted.append(self.convert(array))
-        self.order.append(position)
-        return self.converted[position]
+            self._types.append((array.dtype.name, shape))
+            self.stand_ins.append(
+                pt.tensor(dtype=array.dtype.name, shape=shape) if self.symbolic else array
+            )
+        self._order.append(position)
+        return self.stand_ins[position]
 
     @property
     def signature(self) -> Hashable:
-        return tuple(self.order), tuple(_type(array) for array in self.arrays)
+        return tuple(self._order), tuple(self._types)
 
 
-def _type(array: np.ndarray) -> tuple[str, tuple[int | None, ...]]:
-    # PyTensor broadcasts only an axis that is declared to have length 1.
-    return array.dtype.name, tuple(1 if length == 1 else None for length in array.shape)
-
-
-def _symbol(array: np.ndarray) -> Any:
-    dtype, shape = _type(array)
-    return pt.tensor(dtype=dtype, shape=shape)
-
-
-def _density(posterior: Standardised, z: Array, data: _Inputs) -> Array:
-    """`posterior.log_density`, with a kernel for each outcome."""
-    values, _, terms = posterior.walk(posterior.scores(z), data=data)
-    values = posterior.completed(values, data)
-    sums, rows = [pt.sum(term) for _, term in terms + posterior.potentials(values, data)], []
-    for block in posterior.likelihood.blocks:
-        if isinstance(block, Sequences):
-            sums.append(fusion.sequences_summed(block.recurrence(values, data), z))
-        else:
-            rows.append(block.log_density(values, data=data))
-    # In PyMC's own densities, an invalid argument must give −∞ rather than an error. Naming this
-    # rewrite before PyMC has registered it would make PyMC's import fail.
-    checks = ["local_check_parameter_to_ninf_switch"] if "pymc" in sys.modules else []
-    rest, *rows = rewrite_graph([sum(sums), *rows], ["canonicalize", "stabilize", *checks])
-    return sum((fusion.rows_summed(term, z) for term in rows), rest)
+def _terms(posterior: Standardised, z: Array, inputs: _Inputs) -> tuple[list, list, list]:
+    """What `posterior.log_density` adds up: the priors, the outcomes by row, and the sequences."""
+    values, _, priors = posterior.walk(posterior.scores(z), data=inputs.fixed)
+    values = posterior.completed(values, inputs.fixed)
+    priors += posterior.potentials(values, inputs.fixed)
+    blocks, data = posterior.likelihood.blocks, inputs.by_row
+    return (
+        [term for _, term in priors],
+        [b.log_density(values, data=data) for b in blocks if not isinstance(b, Sequences)],
+        [b.recurrence(values, data) for b in blocks if isinstance(b, Sequences)],
+    )
 
 
 def _compile(posterior: Standardised, expected: Hashable) -> native.Callback:
-    inputs, z = _Inputs(_symbol), pt.vector("z", shape=(posterior.space.size,))
-    density = _density(posterior, z, inputs)
+    inputs, z = _Inputs(symbolic=True), pt.vector("z", shape=(posterior.space.size,))
+    priors, rows, recurrences = _terms(posterior, z, inputs)
     assert inputs.signature == expected, "arrays and tensors must ask for the same data"
+    sums = [*map(pt.sum, priors), *(fusion.sequences_summed(each, z) for each in recurrences)]
+    # In PyMC's own densities, an invalid argument must give −∞ rather than an error. Naming this
+    # rewrite before PyMC has registered it would make PyMC's import fail.
+    checks = ["local_check_parameter_to_ninf_switch"] if "pymc" in sys.modules else []
+    rest, *rows = rewrite_graph(
+        [sum(sums), *map(pt.as_tensor, rows)], ["canonicalize", "stabilize", *checks]
+    )
+    density = sum((fusion.rows_summed(term, z) for term in rows), rest)
     gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
     function = pytensor.function(
-        [z, *inputs.converted], [density, gradient], mode="NUMBA", on_unused_input="ignore"
+        [z, *inputs.stand_ins], [density, gradient], mode="NUMBA", on_unused_input="ignore"
     )
     return native.callback(function)
 
 
 @ops.quietly
 def compiled(posterior: Standardised) -> native.Target:
-    inputs, design = _Inputs(lambda array: array), posterior.design
-    posterior.log_density(np.zeros(posterior.space.size), inputs)
+    inputs, design = _Inputs(symbolic=False), posterior.design
+    _terms(posterior, np.zeros(posterior.space.size), inputs)
     key = (
         posterior.model,
         tuple((name, len(level)) for name, level in design.levels.items()),
-        tuple(design.coords.items()),
+        repr(dict(design.coords)),
         tuple(tuple(p.entry.name for p in block.leaders) for block in posterior.blocks),
         tuple(getattr(block, "weights", None) is None for block in posterior.likelihood.blocks),
         inputs.signature,

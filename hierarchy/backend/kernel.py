@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Constant, Op, rewrite_graph
 from pytensor.graph.traversal import toposort
@@ -115,13 +116,22 @@ class _Arithmetic:
         def name(x: Array) -> str:
             return f"({x.data.item()!r})" if isinstance(x, Constant) else names[x]
 
-        for node in toposort([graph for _, graph in statements], blockers=list(self.known)):
-            if not isinstance(node.op, Elemwise) or node.outputs[0].ndim:
-                raise NotElementwise
-            for output in node.outputs:
-                names[output] = f"v{len(names)}"
-            call = self._call(node, [name(x) for x in node.inputs])
-            lines.append(f"{', '.join(map(name, node.outputs))} = {call}")
+        def write(nodes: Iterable[Apply]) -> None:
+            for node in nodes:
+                arguments = [name(x) for x in node.inputs]
+                if isinstance(node.op, OpFromGraph):
+                    inner = node.op.fgraph
+                    names.update(zip(inner.inputs, arguments, strict=True))
+                    write(inner.toposort())
+                    names.update(zip(node.outputs, map(name, inner.outputs), strict=True))
+                elif isinstance(node.op, Elemwise) and not node.outputs[0].ndim:
+                    names.update({x: f"v{len(lines)}_{i}" for i, x in enumerate(node.outputs)})
+                    call = self._call(node, arguments)
+                    lines.append(f"{', '.join(map(name, node.outputs))} = {call}")
+                else:
+                    raise NotElementwise(str(node))
+
+        write(toposort([graph for _, graph in statements], blockers=list(self.known)))
         return lines + [f"{start} {name(graph)}" for start, graph in statements]
 
     def _call(self, node: Apply, arguments: list[str]) -> str:

@@ -14,7 +14,7 @@ from hierarchy.methods.escalation import Attempt, Run, more_careful
 from hierarchy.methods.method import Job, Method
 from hierarchy.results.diagnostics import judge
 from hierarchy.results.fit import Fit
-from hierarchy.sampling import propriety, stretch
+from hierarchy.sampling import guided_probe, propriety, stretch
 from hierarchy.sampling.pilot import Pilot
 from hierarchy.sampling.space import Space
 from hierarchy.sampling.standardised import Standardised
@@ -95,8 +95,10 @@ def guided(job: Job) -> Standardised:
     if posterior.applies:
         pilot = Pilot(posterior, job.rng())
         pilot.run()
-        if not job.model.proper and not job.probed:
-            pilot.check_proper()
+        if not job.model.proper:
+            guided_probe.check_units(pilot)
+            if not job.probed:
+                guided_probe.check_top(pilot)
     return posterior
 
 

@@ -1,44 +1,52 @@
 """Finds the guide of a `Standardised` posterior from the data, in NumPy.
 
-Blocks are visited from the last to the first. Each takes a Newton step, with derivatives by finite
-differences, on the log density of everything below it. Units of a level are independent given the
-rest, so all of them move at once. Later blocks follow at z = ±1, which makes the objective a
-variational bound on the marginal posterior: unlike the joint mode, it does not collapse to τ = 0.
+A search along each axis, over many magnitudes, first finds the data's units. Then blocks are visited
+from the last to the first. Each takes a Newton step, with derivatives by finite differences, on the
+log density of everything below it. Units of a level are independent given the rest, so all of them
+move at once. Later blocks follow at z = ±1, which makes the objective a variational bound on the
+marginal posterior: unlike the joint mode, it does not collapse to τ = 0.
 """
-
-from itertools import combinations, product
 
 import numpy as np
 
 from hierarchy import ops, parallel
 from hierarchy.data.likelihood import sum_within
 from hierarchy.data.scope import Values
-from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
+from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import DataError, listing
-from hierarchy.sampling import propriety
-from hierarchy.sampling.space import Part, Space
+from hierarchy.laws.supports import REAL
+from hierarchy.sampling.space import Part
 from hierarchy.sampling.standardised import Block, Standardised, width_of
+from hierarchy.sampling.stencil import Stencil
 
 MAX_SWEEPS = 40
-_FULL_HESSIAN = 40
+_MAX_SEARCHES = 15
 _MULTIPLES = np.array([0, 1 / 4096, 1 / 256, 1 / 32, 1 / 8, 1 / 2, 1, 2, 6])
+_PLAIN_RUNGS = 30.0 ** np.arange(-3, 4)
+"""The distances that a search tries along a plain number, in steps."""
+_LOG_RUNGS = np.array([0.02, 0.1, 0.3, 1, 2.5, 6, 15])
+"""The same along a logarithm or a logit, which has no units."""
+_LEAPS = np.array([1, 2, 3.5, 6, 10, 15])
+
+
+def flat(parts: list[Part], source: Values) -> np.ndarray:
+    """These entries side by side, with the axes (units, width)."""
+    return np.concatenate([source[p.entry.name].reshape(p.shape[0], -1) for p in parts], axis=1)
 
 
 class Pilot:
+    """`free` is where each unknown stands, and `steps` about half its posterior's width."""
+
+    @ops.quietly
     def __init__(self, posterior: Standardised, rng: np.random.Generator) -> None:
         self.posterior, self.rng, space = posterior, rng, posterior.space
         centre, spread = space.guess()
-        spread = np.where(space.linear, np.nan_to_num(spread, nan=1.0), np.fmin(spread, 1.0))
         self.free: Values = {}
         self.steps: Values = {}
-        self.linear: Values = {}
         for part in space.parts:
-            for into, source in (
-                (self.free, centre),
-                (self.steps, spread / 2),
-                (self.linear, space.linear),
-            ):
-                into[part.entry.name] = source[part.columns].reshape(part.shape)
+            width = np.nan_to_num(spread[part.columns], nan=1.0).reshape(part.shape)
+            self.free[part.entry.name] = centre[part.columns].reshape(part.shape)
+            self.steps[part.entry.name] = (width if part.support is REAL else np.fmin(width, 1)) / 2
         signs = rng.choice([-1.0, 1.0], space.size)
         self.shaken = posterior.scores(np.stack([signs, -signs])[:, None])
         self.still = posterior.scores(np.zeros(space.size))
@@ -46,69 +54,67 @@ class Pilot:
     @ops.quietly
     def run(self) -> None:
         blocks = self.posterior.blocks
-        for _ in range(MAX_SWEEPS):
-            unsettled = [self._visit(position) for position in reversed(range(len(blocks)))]
-            _, free, _ = self.posterior.walk(self.still)
-            for name, u in free.items():
-                self.free[name] = np.where(np.isfinite(u), u, self.free[name])
-            if not any(unsettled):
+        unled = [block for block in reversed(blocks) if not block.follows]
+        for block in unled:
+            self._pin(block)
+        for _ in range(_MAX_SEARCHES):
+            if max([self._search(block) for block in unled], default=0) < 5:
                 break
-        self._check_possible()
+        values = self._recentre()
+        for block in (block for block in blocks if block.follows):
+            spread = np.nan_to_num(self.posterior.prior_spread(block, values), nan=1.0)
+            self.steps |= block.split(np.where(_plain(block), spread, np.fmin(spread, 1)) / 2)
+        above = [block for block in unled if block.level != INDIVIDUAL]
+        for sweep in range(MAX_SWEEPS):
+            settled = not any([self._visit(block) for block in reversed(blocks)])  # noqa: C419
+            values = self._recentre()
+            # Near τ = 0 the density is level, so Newton's steps would not find a peak further up.
+            if (settled or not sweep) and sweep < MAX_SWEEPS - 1:
+                leapt = [self._leap(block) for block in above]
+                if settled and not any(leapt):
+                    break
+        self._check_possible(values)
 
-    @ops.quietly
-    def check_proper(self) -> None:
-        """Looks for an improper posterior, on the guide's approximation to the density of γ."""
-        posterior = self.posterior
-        top = [entry for entry in posterior.model.latents if entry.level in (SHARED, GROUP)]
-        space = Space(posterior.model, posterior.design, top)
+    def _recentre(self) -> Values:
+        """Puts every unknown where the guide has it at z = 0."""
+        values, free, _ = self.posterior.walk(self.still, first=len(self.posterior.blocks))
+        for name, u in free.items():
+            self.free[name] = np.where(np.isfinite(u), u, self.free[name])
+        return values
 
-        def height(points: np.ndarray) -> np.ndarray:
-            fixed = {p.entry.name: points[:, p.columns].reshape(-1, *p.shape) for p in space.parts}
-            values, _, terms = posterior.walk(self.still, fixed)
-            terms += posterior.data_terms(values)
-            return sum((term.sum(axis=-1) for _, term in terms), np.zeros(len(points)))
-
-        def log_density(points: np.ndarray) -> np.ndarray:
-            parts = parallel.slices(len(points), posterior.likelihood.width)
-            return np.concatenate(parallel.each(height, [points[part] for part in parts]))
-
-        if top:
-            centre = np.concatenate([self.free[entry.name].ravel() for entry in top])
-            propriety.probe(space, log_density, centre)
-
-    def _check_possible(self) -> None:
+    def _check_possible(self, values: Values) -> None:
         posterior = self.posterior
         if np.isfinite(posterior.log_density(np.zeros(posterior.space.size))):
             return
-        each = posterior.likelihood.by_individual(posterior.walk(self.still)[0])
-        labels = posterior.design.levels[INDIVIDUAL].labels[~np.isfinite(each)]
+        each = posterior.likelihood.by_individual(values)
+        labels = listing(posterior.design.individuals.labels[~np.isfinite(each)])
         raise DataError(
-            f"No values of the unknowns were found that make the rows of {listing(labels) or 'the table'} "
+            f"No values of the unknowns were found that make the rows of {labels or 'the table'} "
             "possible. Check that each outcome lies where its distribution allows, and that each "
             "argument stays in range: a probability from 0 to 1, a spread above 0."
         )
 
-    @staticmethod
-    def _flat(parts: list[Part], source: Values) -> np.ndarray:
-        return np.concatenate([source[p.entry.name].reshape(p.shape[0], -1) for p in parts], axis=1)
+    def _before(self, block: Block) -> Values:
+        earlier = self.posterior.blocks[: block.position]
+        return {p.entry.name: self.free[p.entry.name] for other in earlier for p in other.parts}
 
-    def _objective(
-        self, position: int, points: np.ndarray, nudges: np.ndarray | None, scores: list
+    def objective(
+        self, block: Block, points: np.ndarray, scores: list, nudges: np.ndarray | None = None
     ) -> np.ndarray:
-        """For each point and unit, the log density below the block and the block's own prior.
+        """The log density below a block, and the block's own prior: (2, points, units).
 
         `nudges` (points, the leaders' coordinates) moves the leaders, in their own steps.
         """
-        posterior, block = self.posterior, self.posterior.blocks[position]
-        earlier = self._before(block)
+        posterior, earlier = self.posterior, self._before(block)
 
         def job(some: slice) -> np.ndarray:
             fixed, start = earlier | block.split(points[some]), 0
-            for leader in block.leaders if nudges is not None else ():
-                name, stop = leader.entry.name, start + width_of(leader)
-                moves = nudges[some, start:stop].reshape(-1, 1, *leader.shape[1:])  # type: ignore[index]
-                fixed[name], start = self.free[name] + self.steps[name] * moves, stop
-            values, _, ((_, own), *terms) = posterior.walk(scores, fixed, first=position)
+            if nudges is not None:
+                for leader in block.leaders:
+                    name, stop = leader.entry.name, start + width_of(leader)
+                    moves = nudges[some, start:stop].reshape(-1, 1, *leader.shape[1:])
+                    fixed[name], start = self.free[name] + self.steps[name] * moves, stop
+            values, _, ((_, own), *terms) = posterior.walk(scores, fixed, first=block.position)
             below = np.zeros(own.shape[-2:])
             for site, term in terms + posterior.data_terms(values):
                 if site.level is None or posterior.design.nests(site.level, block.level):
@@ -119,50 +125,109 @@ class Pilot:
         width = posterior.likelihood.width + posterior.space.size
         return np.concatenate(parallel.each(job, parallel.slices(len(points), width)), axis=1)
 
-    def _visit(self, position: int) -> bool:
+    def heights(self, block: Block, points: np.ndarray, scores: list) -> np.ndarray:
+        return np.fmax(self.objective(block, points, scores).sum(axis=0), -np.inf)
+
+    def _pin(self, block: Block) -> None:
+        """A first guide: the block stays where it stands."""
+        block.centre = flat(block.parts, self.free)
+        block.factor = np.zeros_like(block.factor)
+
+    def _along(self, block: Block, u: np.ndarray, axis: int, moves: np.ndarray) -> np.ndarray:
+        """The heights after each of these moves (moves, units) of one coordinate."""
+        return self.heights(block, u + moves[..., None] * np.eye(block.width)[axis], self.shaken)
+
+    def _unitless(self, block: Block) -> np.ndarray:
+        """Which of a block's coordinates are, or are used as, logarithms and logits."""
+        linear = self.posterior.space.linear
+        return ~np.concatenate([linear[part.columns][: width_of(part)] for part in block.parts])
+
+    def _search(self, block: Block) -> float:
+        """Moves each coordinate in turn, and measures its width. Returns the largest gain."""
+        u, h = flat(block.parts, self.free), flat(block.parts, self.steps)
+        plain, unitless = _plain(block), self._unitless(block)
+        units, gain = np.arange(len(u)), 0.0
+        # Spreads come first: until they suit the data, nothing else has a meaningful width.
+        for axis in np.argsort(~unitless, kind="stable"):
+            ladders = [np.outer(_PLAIN_RUNGS, h[:, axis])] if plain[axis] else []
+            ladders += [np.outer(_LOG_RUNGS, np.ones(len(u)))] if unitless[axis] else []
+            rungs = np.concatenate(ladders)
+            moves = np.concatenate([0 * rungs[:1], rungs, -rungs])
+            heights = self._along(block, u, axis, moves)
+            forward, backward = np.split(heights[1:] - heights[0], 2)
+            bend = -(forward + backward)
+            miss = np.nan_to_num(np.abs(np.log(bend)), nan=np.inf, posinf=np.inf)
+            rung = miss.argmin(axis=0), units
+            measured = np.isfinite(miss[rung])
+            width = np.where(measured, 0.7 * rungs[rung] / np.sqrt(bend[rung]), h[:, axis])
+            h[:, axis] = width if plain[axis] else np.minimum(width, 1)
+            if plain[axis]:
+                peak = np.where(measured, (rungs * (forward - backward) / bend)[rung] / 2, 0)
+                further = np.outer([0.3, 1], peak)
+                moves = np.concatenate([moves, further])
+                heights = np.concatenate([heights, self._along(block, u, axis, further)])
+            best = heights.argmax(axis=0), units
+            u[:, axis] += moves[best]
+            gain = max(gain, np.nan_to_num(heights[best] - heights[0]).max())
+        self.free |= block.split(u)
+        self.steps |= block.split(h)
+        self._pin(block)
+        return gain
+
+    def _leap(self, block: Block) -> bool:
+        """Moves each logarithm to a distant point, if one is clearly higher. Returns whether so."""
+        start = flat(block.parts, self.free)
+        u, moves = start.copy(), np.concatenate([[0], _LEAPS, -_LEAPS])
+        for axis in np.flatnonzero(self._unitless(block)):
+            heights = self._along(block, u, axis, moves[:, None])
+            heights[0] += 1
+            u[:, axis] += moves[heights.argmax(axis=0)]
+        self.free |= block.split(u)
+        return bool(np.any(u != start))
+
+    def _visit(self, block: Block) -> bool:
         """Moves a block and renews its guide. Returns whether it was still far from settled."""
-        block = self.posterior.blocks[position]
-        u, h = self._flat(block.parts, self.free), self._flat(block.parts, self.steps)
-        linear = self._flat(block.parts, self.linear)
-        stencil = _Stencil(block.width, sum(map(width_of, block.leaders)))
+        u, h, plain = flat(block.parts, self.free), flat(block.parts, self.steps), _plain(block)
+        stencil = Stencil(block.width, sum(map(width_of, block.leaders)))
         offsets, nudges = stencil.points[:, None, : block.width], stencil.points[:, block.width :]
         for scores in (self.shaken, self.still):
-            below, own = self._objective(position, u + h * offsets, nudges, scores)
+            below, own = self.objective(block, u + h * offsets, scores, nudges)
             if np.isfinite(below[0]).all():
                 break
         sound = np.isfinite(below + own).all(axis=0)
         gradient, curvature, coupling = stencil.derivatives(np.where(sound, below + own, 0))
         sizes, axes = np.linalg.eigh(curvature)
-        sizes = np.maximum(
-            np.abs(sizes), 1e-3 * np.minimum(np.abs(sizes).max(1, keepdims=True), 1) + 1e-9
-        )
+        least = 1e-3 * np.minimum(np.abs(sizes).max(axis=1, keepdims=True), 1) + 1e-9
+        sizes = np.maximum(np.abs(sizes), least)
         inverse = (axes / sizes[:, None, :]) @ axes.swapaxes(1, 2)
         move = h * (inverse @ gradient[..., None])[..., 0]
-        move = np.where(linear, move, np.clip(move, -2, 2))
+        # Shortened as a whole, the move keeps its direction.
+        move /= np.where(plain, 1, np.abs(move) / 2).max(axis=1, keepdims=True, initial=1)
         candidates = u + _MULTIPLES[:, None, None] * move
         if not sound.all():
             # Beside an impossible region there are no derivatives, so search at random.
-            reach = 4.0 ** self.rng.integers(-2, 4, (40, *u.shape)) * np.where(linear, h, 0.25)
+            reach = 4.0 ** self.rng.integers(-2, 4, (40, *u.shape)) * np.where(plain, h, 0.25)
             wandering = u + ~sound[:, None] * reach * self.rng.standard_normal(reach.shape)
             candidates = np.concatenate([candidates, wandering])
-        heights = np.fmax(self._objective(position, candidates, None, scores).sum(axis=0), -np.inf)
+        heights = self.heights(block, candidates, scores)
         best = candidates[heights.argmax(axis=0), np.arange(len(u))]
 
         if block.follows:
             self._guide_follower(block, u, h, stencil.derivatives(np.where(sound, below, 0)), best)
         else:
-            block.factor = h[..., None] * axes / np.sqrt(np.maximum(sizes, 1e-2))[:, None, :]
+            # The symmetric root keeps each z with its own unknown, whatever order `eigh` chose.
+            root = (axes / np.sqrt(np.maximum(sizes, 1e-2))[:, None, :]) @ axes.swapaxes(1, 2)
+            block.factor = h[..., None] * np.where(sound[:, None, None], root, np.eye(block.width))
             self._lead(block, best, h[..., None] * (inverse @ coupling))
         diagonal = np.diagonal(curvature, axis1=1, axis2=2)
         change = np.clip(np.nan_to_num(0.7 / np.sqrt(diagonal), nan=3.0), 0.01, 10)
-        change = np.where(
-            sound[:, None], change, np.where(np.isfinite(heights[0])[:, None], 0.3, 1)
-        )
-        steps = np.where(linear, h * change, np.minimum(h * change, 1.0))
+        possible = np.isfinite(heights[0])[:, None]
+        change = np.where(sound[:, None], change, np.where(possible, 0.3, 1))
+        steps = np.where(plain, h * change, np.minimum(h * change, 1.0))
         self.free |= block.split(best)
         self.steps |= block.split(np.maximum(steps, 1e-12 * np.abs(best)))
-        gains = np.nan_to_num(heights.max(axis=0) - heights[0], nan=np.inf)
-        resized = np.abs(np.log(steps / h)) > 1.2
+        gains = np.nan_to_num(heights.max(axis=0) - heights[0], nan=1e9, posinf=1e9)
+        resized = np.abs(np.log(steps / h)) > 1.1
         return bool(gains.mean() > 0.1 * block.width or gains.max() > 2 or resized.mean() > 0.05)
 
     def _guide_follower(
@@ -170,57 +235,30 @@ class Pilot:
     ) -> None:
         gradient, curvature, coupling = derivatives
         # Where the data give a slope but no curvature, this keeps their estimate within reach.
-        precision = np.maximum(
-            np.diagonal(curvature, axis1=1, axis2=2), np.minimum(np.abs(gradient) / 8, 0.1)
-        )
-        block.precision = precision / h**2
+        bend = np.diagonal(curvature, axis1=1, axis2=2)
+        least = np.minimum(np.abs(gradient) / np.where(bend > 1e-9, 1000, 8), 0.1)
+        block.precision = np.maximum(bend, least) / h**2
         self._lead(block, block.precision * u + gradient / h, coupling / h[..., None])
-        values, free, _ = self.posterior.walk(self.still, self._before(block))
-        (part,) = block.parts
-        placed = free[part.entry.name].reshape(u.shape)
+        last = len(self.posterior.blocks)
+        values, free, _ = self.posterior.walk(self.still, self._before(block), first=last)
+        placed = flat(block.parts, free)
         # Far from the peak a parabola misleads. There the guide is moved to the best point found.
         astray = np.abs(placed - best) > 3 * h
         if astray.any():
             spread = self.posterior.prior_spread(block, values)
             block.centre += np.where(astray, (best - placed) * (block.precision + spread**-2), 0)
 
-    def _before(self, block: Block) -> Values:
-        blocks = self.posterior.blocks
-        position = next(at for at, other in enumerate(blocks) if other is block)
-        return {p.entry.name: self.free[p.entry.name] for b in blocks[:position] for p in b.parts}
-
     def _lead(self, block: Block, centre: np.ndarray, slopes: np.ndarray) -> None:
-        """Sets the centre at the leaders' present values, and its slopes, given per leader's step."""
+        """Sets the centre at the leaders' present values, and its slopes, given per their step."""
         block.centre, block.slopes, start = centre.copy(), [], 0
         for leader in block.leaders:
             units, stop = block.site.units(leader.entry.level), start + width_of(leader)
-            steps, at = (
-                self._flat([leader], source)[units, None, :] for source in (self.steps, self.free)
-            )
+            steps, at = (flat([leader], each)[units, None, :] for each in (self.steps, self.free))
             block.slopes.append(slopes[..., start:stop] / steps)
             block.centre -= (block.slopes[-1] * at).sum(axis=-1)
             start = stop
 
 
-class _Stencil:
-    """Points, in steps, for the derivatives along a block's coordinates and across its leaders'."""
-
-    def __init__(self, width: int, leaders: int) -> None:
-        self.width, self.size = width, width + leaders
-        within = combinations(range(width), 2) if width <= _FULL_HESSIAN else ()
-        across = product(range(width), range(width, self.size)) if width * leaders <= 800 else ()
-        self.pairs = np.array([*within, *across], int).reshape(-1, 2)
-        axes = np.eye(self.size)
-        forward = np.concatenate([axes, axes[self.pairs].sum(axis=1)])
-        self.points = np.concatenate([np.zeros((1, self.size)), forward, -forward])
-
-    def derivatives(self, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each unit: the gradient, minus the Hessian, and the cross derivatives with leaders."""
-        forward, backward = np.split(heights[1:] - heights[0], 2)
-        bend, width = forward + backward, self.width
-        second = np.zeros((heights.shape[1], width, self.size))
-        first, other = self.pairs.T
-        second[:, first, other] = ((bend[self.size :] - bend[first] - bend[other]) / 2).T
-        own = second[..., :width]
-        own = own + own.swapaxes(1, 2) + bend[:width].T[..., None] * np.eye(width)
-        return ((forward - backward)[:width] / 2).T, -own, second[..., width:]
+def _plain(block: Block) -> np.ndarray:
+    """Which of a block's coordinates may be of any magnitude, as a logarithm may not."""
+    return np.repeat([p.support is REAL for p in block.parts], list(map(width_of, block.parts)))

@@ -15,13 +15,14 @@ import numpy as np
 from hierarchy import ops
 from hierarchy.data.design import Design
 from hierarchy.data.likelihood import Likelihood
+from hierarchy.data.merging import placeholders
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import GROUP, OBSERVED, SHARED
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
-from hierarchy.laws import TABLE, Law
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
+from hierarchy.sampling.guesses import guess
 from hierarchy.sampling.space import Part, Space
 
 type Data = Callable[[np.ndarray], Array] | None
@@ -39,6 +40,7 @@ class Block:
 
     parts: list[Part]
     follows: bool
+    position: int
     leaders: list[Part] = field(default_factory=list)
     """Earlier unknowns that trade off against these in the likelihood."""
     centre: np.ndarray = field(init=False)
@@ -81,22 +83,23 @@ def width_of(part: Part) -> int:
 
 
 class Standardised:
+    @ops.quietly
     def __init__(self, model: Model, design: Design) -> None:
         self.model, self.design = model, design
         self.space = Space(model, design, model.latents)
         self.likelihood = Likelihood(model, design)
         self.blocks: list[Block] = []
+        stand_ins = placeholders(model, design)
         for level in model.declared:
             parts = [part for part in self.space.parts if part.entry.level == level]
             dependent = [part for part in parts if model.unknowns(part.entry.nodes)]
             if roots := [part for part in parts if not model.unknowns(part.entry.nodes)]:
-                self.blocks.append(Block(roots, follows=False))
+                self.blocks.append(Block(roots, False, len(self.blocks)))
             for part in dependent:
-                dist = part.entry.distribution
-                guessed = dist.name in TABLE and TABLE[dist.name].guess is not Law.guess
-                self.blocks.append(Block([part], follows=guessed))
-        for position, block in enumerate(self.blocks):
-            block.leaders = self._leaders(position)
+                guessed = guess(Scope(model, part.site, stand_ins).law(part.entry))
+                self.blocks.append(Block([part], guessed is not None, len(self.blocks)))
+        for block in self.blocks:
+            block.leaders = self._leaders(block)
             block.reset()
         named = {name for entry in model.outcomes for name in entry.names}
         self._derived = [
@@ -112,8 +115,8 @@ class Standardised:
     def applies(self) -> bool:
         return self.space.continuous and all(part.entry.ndim < 2 for part in self.space.parts)
 
-    def _leaders(self, position: int) -> list[Part]:
-        block = self.blocks[position]
+    def _leaders(self, block: Block) -> list[Part]:
+        position = block.position
         later = self.blocks[position + block.follows :]
         entries = [*(part.entry for b in later for part in b.parts), *self.model.outcomes]
         used = self.model.unknowns(node for entry in entries for node in entry.nodes)
@@ -154,12 +157,13 @@ class Standardised:
                 centre = centre + data(slope[..., 0]) * (at if scalar else at[..., None])
         name = block.parts[0].entry.name
         if block.follows:
-            guess = scope.law(block.parts[0].entry).guess()
-            assert guess
-            mean, spread = guess
-            precision = spread**-2 + data(block.precision)
-            u = (mean * spread**-2 + centre) / precision + z / ops.sqrt(precision)
-            return {name: u}, -0.5 * ops.log(precision)
+            guessed = guess(scope.law(block.parts[0].entry))
+            assert guessed
+            mean, spread = guessed
+            # As a weighted mean, u keeps its digits however small or large the spread is.
+            weight = 1 / (1 + data(block.precision) * spread * spread)
+            scale = spread * ops.sqrt(weight)
+            return {name: mean * weight + (centre * scale + z) * scale}, ops.log(scale)
         if scalar:
             return {name: centre + data(block.factor[..., 0]) * z}, 0.0
         return block.split(centre + (data(block.factor) * z[..., None, :]).sum(axis=-1)), 0.0
@@ -243,6 +247,6 @@ class Standardised:
 
     def prior_spread(self, block: Block, values: Values) -> np.ndarray:
         (part,) = block.parts
-        guess = Scope(self.model, block.site, values).law(part.entry).guess()
-        assert guess
-        return np.broadcast_to(guess[1], part.shape).reshape(block.precision.shape)
+        guessed = guess(Scope(self.model, block.site, values).law(part.entry))
+        assert guessed
+        return np.broadcast_to(guessed[1], part.shape).reshape(block.precision.shape)

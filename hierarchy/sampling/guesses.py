@@ -1,0 +1,43 @@
+"""A rough centre and spread of any prior, on its free scale, as its arguments move."""
+
+from hierarchy import ops
+from hierarchy.laws import Law
+from hierarchy.laws.foreign import Foreign
+from hierarchy.laws.supports import REAL, Interval, Positive
+from hierarchy.laws.wrappers import Truncated
+from hierarchy.ops import Array
+
+_SCALES = ("sigma", "beta", "b", "s")
+"""What PyMC calls the scale of a distribution on the real line whose location is `mu`."""
+
+
+def guess(law: Law) -> tuple[Array, Array] | None:
+    if isinstance(law, Truncated):
+        return _truncated(law)
+    if isinstance(law, Foreign) and law.support is REAL and not law.multivariate:
+        scales = [law.given[name] for name in _SCALES if name in law.given]
+        # An elementwise vector's arguments are already widened to its axes.
+        return (law.given["mu"].value, scales[0].value) if scales and "mu" in law.given else None
+    return law.guess()
+
+
+def _truncated(law: Truncated) -> tuple[Array, Array] | None:
+    inner, bounds = guess(law.inner), law.support
+    if inner is None or not isinstance(bounds, Interval):
+        return None
+    centre, spread = inner
+    if isinstance(law.inner.support, Positive):
+        centre, spread = ops.exp(centre), ops.exp(centre) * spread
+    elif law.inner.support is not REAL:
+        return None
+    free, variance = 0.0, 0.0
+    for bound, side in ((bounds.lower, 1), (bounds.upper, -1)):
+        if bound is not None:
+            # The typical distance from the bound, in spreads: `inside` well within, 1 / |inside|
+            # well beyond.
+            inside = side * (centre - bound) / spread
+            larger = (ops.sqrt(inside * inside + 4) + ops.where(inside > 0, inside, -inside)) / 2
+            distance = ops.where(inside > 0, larger, 1 / larger)
+            free = free + (side if bounds.lower is not None else 1) * ops.log(distance * spread)
+            variance = variance + 1 / (1 + distance * distance)
+    return free, ops.sqrt(variance)
