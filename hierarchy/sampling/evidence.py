@@ -63,13 +63,13 @@ def estimate(
             raise ModelError(f"The evidence needs draws of {listing(missing)}; the fit has none.")
         positions = np.arange(parallel.draw_count(values)).reshape(chains, -1)
         first_halves = np.array_split(positions, 2, axis=1)[0].ravel()
-        space: Space = Dequantised(model, design, values, first_halves, rng)
+        whole = Dequantised(model, design, values, first_halves, rng)
         likelihood = Likelihood(model, design)
 
         def total(some: Values) -> np.ndarray:
             return over_draws(lambda v: likelihood.by_individual(v).sum(-1), some, likelihood.width)
 
-        return _bridged(space, total, _points(space, values), chains, rng)
+        return _bridged(whole, total, _points(whole, values), chains, rng)
     if not model.gamma:
         return Evidence(float(integrator.total({})[0]), 0.0)
     parts = []
