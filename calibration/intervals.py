@@ -1,8 +1,8 @@
 """Empirical Bayes at 10 individuals: nominal 95% intervals for θ cover at least 90% of the time.
 
 γ is fixed, from individuals who hardly differ to individuals far apart. A study whose data give no
-estimate is counted and left out. The lowest true coverage lies about three standard errors above
-the line, so the false-alarm rate is under 1%.
+estimate is counted and left out. The lowest true coverage lies about five standard errors above
+the line, so the false-alarm rate is under 0.1%.
 """
 
 import warnings

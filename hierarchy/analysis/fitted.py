@@ -56,7 +56,7 @@ def candidate_scores(fit: Fit) -> pd.DataFrame:
     check_fit(fit)
     if CANDIDATES not in fit.idata.children:
         raise ModelError("The fit has no candidates. Pass method=hy.Empirical(candidates=[...]).")
-    scores = fit.idata[CANDIDATES]["score"].values
+    scores = fit.idata[CANDIDATES].variables["score"].values
     listed = pd.DataFrame(fit.settings["candidates"]).reset_index(names="candidate")
     table = pd.concat([listed] * len(scores), ignore_index=True)
     if len(scores) > 1:

@@ -160,7 +160,7 @@ def _logged(given: Any, log: bool) -> Function:
     def logged(x: np.ndarray) -> np.ndarray:
         y = np.asarray((own or given)(x), float)
         if y.shape not in (x.shape, ()):
-            raise ModelError(f"h and marginal are elementwise, but {x.shape} became {y.shape}.")
+            raise ModelError(f"h and marginal must keep x's shape {x.shape}, not make {y.shape}.")
         return (y if own or log else np.log(y)) + np.zeros(x.shape)
 
     return logged
@@ -179,7 +179,7 @@ def _ratios(log_ratio: Function, x: np.ndarray) -> Moments:
 
 
 def _slopes(function: Function, x: np.ndarray, widest: np.ndarray) -> Moments:
-    """Two derivatives by five-point rules, each at the step that agrees best with the one before."""
+    """Two derivatives by five-point rules, at the step that agrees best with the one before."""
     here = function(x)
     best, before = np.full((2, 2, len(x)), np.nan)
     least = np.full(best.shape, np.inf)

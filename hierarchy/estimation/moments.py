@@ -36,7 +36,7 @@ class Moments:
         profile = region.integrator.profiles()[0][region.members]
         _, first, counts = np.unique(profile, return_index=True, return_counts=True)
         if region.integrator.closed_form and not self._counted(region):
-            first, counts = np.arange(len(profile)), np.ones(len(profile))
+            first, counts = np.arange(len(profile)), np.ones_like(profile)
         chosen = region.members[first]
         order = np.argsort(chosen)
         self.blocks = []

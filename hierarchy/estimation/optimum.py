@@ -71,7 +71,18 @@ def optimum(region: Region, criterion: Criterion, spread: Uncertainty) -> Optimu
         return Optimum(best.point, None)
     # The climb gives up a little short of a limit.
     nearer = height((best.point + step)[None])[0] > best.height - rounding(best.height)
-    return Optimum(best.point + nearer * step, best.point + (nearer + 1) * step)
+    point = _recentred(height, best.point + nearer * step, best.basis[:, best.curvatures > _LEVEL])
+    return Optimum(point, point + step)
+
+
+def _recentred(height: Height, point: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Long steps along a plateau drift off its crest. This climbs back, across it."""
+    size = across.shape[1]
+    if not size:
+        return point
+    axes = np.eye(size)
+    summit = climb(lambda z: height(point + z @ across.T), np.zeros(size), axes, axes)
+    return point + across @ summit.point
 
 
 def _ranks(points: np.ndarray, spread: Uncertainty) -> np.ndarray:

@@ -48,8 +48,8 @@ class Region:
         ends = zip(("lower", "upper"), self.bounds[name], strict=True)
         support = Truncated([law], **{key: x for key, x in ends if x is not None}).support
         assert isinstance(support, Interval)
-        closed = support.lower is not None and support.upper is not None
-        if closed and np.all(support.lower >= support.upper):
+        low, high = support.lower, support.upper
+        if low is not None and high is not None and np.all(low >= high):
             raise ModelError(
                 f'The bounds {tuple(self.bounds[name])} leave no room for "{name}" ~ '
                 f"{part.entry.distribution}. Widen them, or change that distribution."

@@ -86,7 +86,7 @@ def _reference(shape: Shape, point: np.ndarray, scales: np.ndarray) -> Reference
     slopes = shape.slopes(np.array([point, point + scales / 3]), scales, every)
     moving = (np.abs(slopes) > 0).any(axis=(0, 1))
     reference = Reference(shape, scales, moving, np.where(shape.unitless, _FAR_UNITLESS, np.inf))
-    degenerate.check_enough(region, moving.sum(), len(shape.unitless))
+    degenerate.check_enough(region, int(moving.sum()), len(shape.unitless))
     if len(names := list(reference.redundant(point))):
         raise degenerate.undetermined(region, names)
     return replace(reference, declared=frozenset(_levelling(reference, point)))

@@ -171,7 +171,9 @@ def _read_bounds(bounds: Any) -> Bounds:
             low, high = (far if end is None else end for end, far in zip(ends, _OPEN, strict=True))
             if low < high:
                 if (low, high) != _OPEN:
-                    read[name] = [float(end) if np.isfinite(end) else None for end in (low, high)]
+                    read[str(name)] = [
+                        float(end) if np.isfinite(end) else None for end in (low, high)
+                    ]
                 continue
         raise ModelError(
             'bounds gives entries a lower and a greater upper bound, as in {"tau": (0.1, 5)}, with '

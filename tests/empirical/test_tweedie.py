@@ -5,7 +5,7 @@ from empirical_cases import CLAIMS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import hierarchy as hy
 
@@ -46,25 +46,29 @@ def test_binomial_odds_with_a_beta_prior():
     assert_allclose(found[MOMENTS].T, stats.betaprime.stats(2 + x, 13 - x), 1e-9)
 
 
-def by_em(likelihoods, weights, atoms):
-    masses = np.ones(len(atoms))
-    for _ in range(30_000):
-        masses *= (weights / (likelihoods @ masses)) @ likelihoods / weights.sum()
+def by_least_squares(likelihoods, weights, atoms):
+    """Damped Newton steps by non-negative least squares, until the optimality condition holds."""
+    masses, root = np.full(len(atoms), 1 / len(atoms)), np.sqrt(weights / weights.sum())
+    for _ in range(200):
+        ratios = likelihoods / (likelihoods @ masses)[:, None]
+        system = np.vstack([root[:, None] * ratios, np.full(len(atoms), 1e4)])
+        masses += 0.2 * (optimize.nnls(system, [*2 * root, 1e4], maxiter=10**5)[0] - masses)
+    assert (root**2 @ ratios).max() < 1 + 1e-6
     posterior = likelihoods * masses / (likelihoods @ masses)[:, None]
     return posterior @ atoms, np.sqrt(posterior @ atoms**2 - (posterior @ atoms) ** 2)
 
 
-def test_the_default_is_the_prior_that_em_converges_to():
-    """The lattice has six atoms to a standard error, which limits the agreement."""
+def test_the_default_is_the_maximum_likelihood_prior():
+    """The two lattices differ, which limits the agreement."""
     rng = np.random.default_rng(1)
     se = rng.uniform(0.5, 2, 60)
     x, atoms = rng.normal(rng.choice([-2, 2], 60), se), np.linspace(-6, 6, 241)
-    mean, sd = by_em(stats.norm.pdf(x[:, None], atoms, se[:, None]), np.ones(60), atoms)
+    mean, sd = by_least_squares(stats.norm.pdf(x[:, None], atoms, se[:, None]), np.ones(60), atoms)
     found = hy.tweedie(x, sigma=se)
-    assert_allclose([found["mean"], np.sqrt(found["variance"])], [mean, sd], atol=1 / 12)
+    assert_allclose([found["mean"], np.sqrt(found["variance"])], [mean, sd], atol=0.05)
 
     x, atoms = np.arange(8), np.linspace(0, 7, 351)
-    mean, _ = by_em(stats.poisson.pmf(x[:, None], atoms), np.array(CLAIMS), atoms)
+    mean, _ = by_least_squares(stats.poisson.pmf(x[:, None], atoms), np.array(CLAIMS), atoms)
     assert_allclose(hy.tweedie(x, "poisson", weights=CLAIMS)["mean"], mean, rtol=0.05)
 
 
