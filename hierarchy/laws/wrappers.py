@@ -33,6 +33,27 @@ _SCORES = np.linspace(-7, 7, 561)
 """Moments are sums over the quantiles at these normal scores, which reach far into the tails."""
 
 
+def _with_plain_constants(variable: Any) -> Any:
+    """PyMC knows a missing bound by its being the constant ±∞, but hides that behind added axes.
+
+    It then works with the infinity, and the gradient is NaN.
+    """
+    import pytensor.tensor as pt
+
+    def plain(x: Any) -> Any:
+        expanded = x.owner and isinstance(x.owner.op, pt.elemwise.DimShuffle)
+        if (
+            expanded
+            and isinstance(inner := x.owner.inputs[0], pt.TensorConstant)
+            and not inner.ndim
+        ):
+            return pt.constant(inner.data.reshape((1,) * x.ndim), dtype=x.dtype)
+        return x
+
+    node = variable.owner
+    return node.clone_with_new_inputs([plain(x) for x in node.inputs]).outputs[variable.index]
+
+
 class Wrapper(Law):
     def __init__(self, parts: Sequence[Law], **given: Value | Array) -> None:
         self.parts = parts
@@ -49,7 +70,7 @@ class Wrapper(Law):
         if self.symbolic or ops.is_tensor(x.raw):
             import pymc as pm
 
-            return pm.logp(self.pymc(), x.value)
+            return pm.logp(_with_plain_constants(self.pymc()), x.value)
         return self.array_kernel(x)
 
     def array_kernel(self, x: Value) -> np.ndarray:
