@@ -65,7 +65,10 @@ def by_nutpie(
             while (trace := _wait(sampler)) is None:
                 bar.update(finished - bar.n)
     except RuntimeError as error:
-        raise ModelError(f"NUTS could not sample this model: {error}") from error
+        raise ModelError(
+            f"NUTS could not sample this model. nutpie says: {str(error).splitlines()[0]}. Check "
+            "that each function in it is finite, and has a gradient, where the priors have mass."
+        ) from error
     except BaseException:
         sampler.cancel()
         raise
@@ -101,7 +104,7 @@ def by_pymc(posterior: Standardised, **options: Any) -> tuple[np.ndarray, Arrays
 
 
 def as_built(model: Model, design: Design, **options: Any) -> tuple[Arrays, Arrays]:
-    """Draws of each unknown of `hy.build`'s model, with the axes (chains × draws, units, *event)."""
+    """Draws of each unknown of the built model, with the axes (chains × draws, units, *event)."""
     from hierarchy.backend.builder import build_model
     from hierarchy.backend.sampler import sample
 

@@ -94,12 +94,6 @@ class Sequences:
         assert isinstance(dist, SequentialLikelihood)
         self.model, self.entry, self.dist = model, entry, dist
         self.own = [key for key, node in dist.arguments if node == Name(entry.name)]
-        for node in dist.nodes():
-            if entry.name in node.names() and (node != Name(entry.name) or node is dist.initial):
-                raise ModelError(
-                    f'"{node}" uses the outcome "{entry.name}" before its trial. Pass the outcome '
-                    "as it is, and do the arithmetic inside the step function."
-                )
         present = design.present(entry.name)
         rows = np.flatnonzero(present | every_row | design.gaps_teach)
         blocks = [design.labels[dist.reset].codes] if dist.reset else []

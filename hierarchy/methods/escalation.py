@@ -55,7 +55,7 @@ def more_careful(job: Job, run: Run, count: int, rows: int) -> Attempt | None:
     rejections = max((1 - last.target_accept) * (0.25 if diverged else 1), 0.002)
     attempt = Attempt(
         tune=max(last.tune, 400 * min(count, 2)),
-        target_accept=max(round(1 - rejections, 4), last.target_accept),
+        target_accept=max(round(1 - rejections, 4), last.target_accept, 0.8),
         thinning=min(last.thinning * longer, MAX_THINNING),
         non_centred=last.non_centred or (diverged and count >= 2),
     )

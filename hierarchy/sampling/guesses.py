@@ -4,7 +4,7 @@ from hierarchy import ops
 from hierarchy.laws import Law
 from hierarchy.laws.foreign import Foreign
 from hierarchy.laws.supports import REAL, Interval, Positive
-from hierarchy.laws.wrappers import Truncated
+from hierarchy.laws.wrappers import Truncated, Wrapper
 from hierarchy.ops import Array
 
 _SCALES = ("sigma", "beta", "b", "s")
@@ -14,6 +14,8 @@ _SCALES = ("sigma", "beta", "b", "s")
 def guess(law: Law) -> tuple[Array, Array] | None:
     if isinstance(law, Truncated):
         return _truncated(law)
+    if isinstance(law, Wrapper):
+        return None
     if isinstance(law, Foreign) and law.support is REAL and not law.multivariate:
         scales = [law.given[name] for name in _SCALES if name in law.given]
         # An elementwise vector's arguments are already widened to its axes.

@@ -29,9 +29,11 @@ def check_top(pilot: Pilot) -> None:
 
     def bound(guide: Standardised, points: np.ndarray) -> np.ndarray:
         fixed = {p.entry.name: points[:, p.columns].reshape(-1, *p.shape) for p in space.parts}
-        values, _, terms = guide.walk(pilot.still, fixed)
+        values, _, terms = guide.walk(pilot.shaken, fixed)
         terms += guide.data_terms(values)
-        return sum((term.sum(axis=-1) for _, term in terms), np.zeros(len(points)))
+        return sum((term.sum(axis=-1) for _, term in terms), np.zeros((2, len(points)))).mean(
+            axis=0
+        )
 
     def height(points: np.ndarray) -> np.ndarray:
         return np.fmax(*(bound(guide, points) for guide in guides))

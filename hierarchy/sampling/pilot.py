@@ -1,7 +1,7 @@
 """Finds the guide of a `Standardised` posterior from the data, in NumPy.
 
-A search along each axis, over many magnitudes, first finds the data's units. Then blocks are visited
-from the last to the first. Each takes a Newton step, with derivatives by finite differences, on the
+A search along each axis, over many magnitudes, first finds the data's units. Then blocks are
+visited from the last to the first. Each takes a Newton step, by finite differences, on the
 log density of everything below it. Units of a level are independent given the rest, so all of them
 move at once. Later blocks follow at z = ±1, which makes the objective a variational bound on the
 marginal posterior: unlike the joint mode, it does not collapse to τ = 0.
@@ -26,7 +26,9 @@ _PLAIN_RUNGS = 30.0 ** np.arange(-3, 4)
 """The distances that a search tries along a plain number, in steps."""
 _LOG_RUNGS = np.array([0.02, 0.1, 0.3, 1, 2.5, 6, 15])
 """The same along a logarithm or a logit, which has no units."""
-_LEAPS = np.array([1, 2, 3.5, 6, 10, 15])
+_LEAPS = np.array([1, 2, 3.5, 6, 9, 13, 18, 24, 32])
+_VISIBLE = 1e-5
+"""A second difference of the log density that stands clear of rounding error."""
 
 
 def flat(parts: list[Part], source: Values) -> np.ndarray:
@@ -61,9 +63,9 @@ class Pilot:
             if max([self._search(block) for block in unled], default=0) < 5:
                 break
         values = self._recentre()
-        for block in (block for block in blocks if block.follows):
-            spread = np.nan_to_num(self.posterior.prior_spread(block, values), nan=1.0)
-            self.steps |= block.split(np.where(_plain(block), spread, np.fmin(spread, 1)) / 2)
+        for block in blocks:
+            if block.follows:
+                self._first_steps(block, values)
         above = [block for block in unled if block.level != INDIVIDUAL]
         for sweep in range(MAX_SWEEPS):
             settled = not any([self._visit(block) for block in reversed(blocks)])  # noqa: C419
@@ -174,6 +176,16 @@ class Pilot:
         self._pin(block)
         return gain
 
+    def _first_steps(self, block: Block, values: Values) -> None:
+        """Half the prior's spread; or more, if over so short a way the data's curvature is lost."""
+        spread = np.nan_to_num(self.posterior.prior_spread(block, values), nan=1.0)
+        u, most = flat(block.parts, self.free), np.where(_plain(block), np.inf, 0.5)
+        rungs = np.minimum(spread / 2 * 100.0 ** np.arange(7)[:, None, None], most)
+        points = np.concatenate([u[None], u + rungs, u - rungs])
+        below = self.objective(block, points, self.still)[0]
+        shows = np.abs(np.add(*np.split(below[1:] - below[0], 2))) > _VISIBLE
+        self.steps |= block.split(rungs[shows.argmax(axis=0), np.arange(len(u))])
+
     def _leap(self, block: Block) -> bool:
         """Moves each logarithm to a distant point, if one is clearly higher. Returns whether so."""
         start = flat(block.parts, self.free)
@@ -213,7 +225,8 @@ class Pilot:
         best = candidates[heights.argmax(axis=0), np.arange(len(u))]
 
         if block.follows:
-            self._guide_follower(block, u, h, stencil.derivatives(np.where(sound, below, 0)), best)
+            told = stencil.derivatives(np.where(sound, below, 0))
+            self._guide_follower(block, u, h, told, best)
         else:
             # The symmetric root keeps each z with its own unknown, whatever order `eigh` chose.
             root = (axes / np.sqrt(np.maximum(sizes, 1e-2))[:, None, :]) @ axes.swapaxes(1, 2)
@@ -221,6 +234,9 @@ class Pilot:
             self._lead(block, best, h[..., None] * (inverse @ coupling))
         diagonal = np.diagonal(curvature, axis1=1, axis2=2)
         change = np.clip(np.nan_to_num(0.7 / np.sqrt(diagonal), nan=3.0), 0.01, 10)
+        if block.follows:
+            bend = np.abs(np.diagonal(told[1], axis1=1, axis2=2))
+            change = np.maximum(change, np.minimum(np.sqrt(_VISIBLE / bend), bend > 0))
         possible = np.isfinite(heights[0])[:, None]
         change = np.where(sound[:, None], change, np.where(possible, 0.3, 1))
         steps = np.where(plain, h * change, np.minimum(h * change, 1.0))

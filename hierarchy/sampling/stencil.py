@@ -22,7 +22,7 @@ class Stencil:
         self.points = np.concatenate([np.zeros((1, self.size)), forward, -forward])
 
     def derivatives(self, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each unit: the gradient, minus the Hessian, and the cross derivatives with leaders."""
+        """Each unit's gradient, negative Hessian, and cross derivatives with the leaders."""
         forward, backward = np.split(heights[1:] - heights[0], 2)
         bend, width = forward + backward, self.width
         second = np.zeros((heights.shape[1], width, self.size))

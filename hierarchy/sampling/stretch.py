@@ -40,7 +40,7 @@ def _extremes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lanczos's estimates of a symmetric matrix's eigenvalues, and its eigenvectors as rows.
 
-    Outlying ones are found first, at both ends, and no convergence is needed: `eigsh` insists on it.
+    Outliers at both ends are found first. They need not converge, which `eigsh` would insist on.
     """
     steps = min(size, _STEPS)
     basis, images = np.zeros((steps, size)), np.zeros((steps, size))

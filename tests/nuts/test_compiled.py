@@ -1,0 +1,132 @@
+"""Compiled densities and gradients, against NumPy and finite differences."""
+
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+from nuts_cases import grid, posterior_of, simulated
+from scipy import special
+
+import hierarchy as hy
+from hierarchy.backend import elementary, fusion
+from hierarchy.backend.compiled import compiled
+from hierarchy.backend.kernel import NotElementwise
+
+EDGES = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    5e-324,
+    1e-310,
+    709.7,
+    710,
+    -745,
+    -746,
+    1.7e308,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (elementary.exp, np.exp),
+        (elementary.log, np.log),
+        (elementary.log1p, np.log1p),
+        (elementary.softplus, lambda x: np.logaddexp(0, x)),
+        (elementary.sigmoid, special.expit),
+    ],
+)
+def test_elementary_functions_keep_their_digits(ours, theirs):
+    rng = np.random.default_rng(1)
+    magnitudes = np.concatenate(
+        [10 ** rng.uniform(-300, 300, 5000), 10 ** rng.uniform(-3, 3, 5000)]
+    )
+    x = np.concatenate([EDGES, magnitudes, -magnitudes, 1 + rng.normal(0, 1e-8, 100)])
+    # As in a kernel, the caller is allowed to reassociate.
+    each = numba.njit(fastmath={"reassoc", "contract", "arcp", "afn", "nsz"})(
+        lambda values: [ours(value) for value in values]
+    )
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(each(x), theirs(x), rtol=1e-15, atol=1e-307)
+
+
+def assert_as_numpy(posterior):
+    density, size = compiled(posterior).density(), posterior.space.size
+    z = np.random.default_rng(1).normal(size=size) / 2
+    height, gradient = density(z)
+    assert height == pytest.approx(posterior.log_density(z), rel=1e-10)
+    ahead, behind = (posterior.log_density(z + h * np.eye(size)) for h in (1e-5, -1e-5))
+    assert gradient == pytest.approx((ahead - behind) / 2e-5, rel=1e-5, abs=1e-6)
+
+
+def test_wrapped_foreign_and_own_likelihoods():
+    own = hy.Custom(
+        lambda waiting, a: -a - waiting * hy.math.exp(-a),
+        lambda rng, a: rng.exponential(np.exp(a)),
+    )
+    model = hy.Model(
+        group={"mu": hy.Normal(0, 1), "lapse": hy.Beta(2, 8)},
+        individual={"a": hy.Truncated(hy.Normal("mu", 1), lower=-2)},
+        observed={
+            "capped": hy.Censored(hy.Exponential(scale="exp(a)"), upper=1.5),
+            "kept": hy.Truncated(hy.Normal("a + x", 1), upper=1),
+            "mixed": hy.Mixture(["1 - lapse", "lapse"], [hy.Normal("a", 1), hy.Normal(0, 4)]),
+            "extreme": hy.Dist("Gumbel", "a", 1),
+            "waiting": own,
+        },
+    )
+    assert_as_numpy(posterior_of(model, simulated(model, grid(7, 11), mu=0.3)))
+
+
+def learn(values, rate, gain, choice, reward):
+    taken = [hy.math.equal(choice, arm) for arm in range(2)]
+    after = [
+        value + rate * took * (reward - value) for value, took in zip(values, taken, strict=True)
+    ]
+    return hy.Categorical(logit_p=[gain * value for value in values]), after
+
+
+def test_sequences_of_unequal_length_with_gaps_never_need_scan(monkeypatch):
+    monkeypatch.delattr(fusion.Recurrence, "scanned")
+    likelihood = hy.Sequential(learn, [0, "start"], reset="block", gain="beta * (2 + x)")
+    model = hy.Model(
+        group={"start": hy.Normal(0, 1), "rate": hy.Beta(2, 2)},
+        individual={"beta": hy.Normal(1, 1)},
+        observed={"choice": likelihood},
+    )
+    rng = np.random.default_rng(1)
+    table = simulated(model, grid(25, 20, block=rng.integers(0, 4, 500), reward=rng.random(500)))
+    table["choice"] = table.choice.where(rng.random(500) < 0.9)
+    assert_as_numpy(posterior_of(model, table, missing="teach"))
+
+
+def drift(last, pull, y):
+    return hy.Normal(pull * last, 1), y + last / 2
+
+
+def test_a_step_that_has_no_kernel_is_scanned(monkeypatch):
+    def refuse(*_):
+        raise NotElementwise
+
+    monkeypatch.setattr(fusion, "summed", refuse)
+    model = hy.Model(
+        group={"pull": hy.Normal(0, 0.3)}, observed={"y": hy.Sequential(drift, "pull")}
+    )
+    assert_as_numpy(posterior_of(model, simulated(model, grid(3, 6))[:-2]))
+
+
+def test_a_fit_needs_no_pymc_and_leaves_it_importable():
+    script = """
+import sys, hierarchy as hy
+model = hy.Model(individual={"m": hy.Normal(0, 1)}, observed={"x": hy.Normal("m", 1)})
+hy.fit(model, [1.0, 2.0], method="nuts", seed=1)
+assert "pymc" not in sys.modules
+import pymc
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
