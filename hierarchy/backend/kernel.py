@@ -108,7 +108,8 @@ class _Arithmetic:
 
     def lines(self, statements: Sequence[tuple[str, Array]]) -> list[str]:
         """Each statement is the start of a line, such as "x +=", and the graph that ends it."""
-        names, lines = {}, []
+        names: dict[Array, str] = {}
+        lines = []
         for symbol, text in self.known.items():
             names[symbol] = f"v{len(names)}"
             lines.append(f"{names[symbol]} = {text}")

@@ -13,7 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.types import CPointer, double, int64, uint64, voidptr
+from numba.core.types import CPointer, double, int64, uint64, voidptr
 from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 

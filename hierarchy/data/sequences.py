@@ -49,7 +49,7 @@ class Recurrence:
     def trials(self) -> Iterator[tuple[dict, list]]:
         """Each step's arguments and `outcomes`, for the sequences that have not yet ended."""
         for step in range(self.lengths[0]):
-            start, count = step * len(self.lengths), np.count_nonzero(self.lengths > step)
+            start, count = step * len(self.lengths), int(np.sum(self.lengths > step))
             block = slice(start, start + count)
             arguments = {key: _leading(value, count) for key, value in self.fixed.items()}
             arguments |= {key: flat[..., block] for key, flat in self.varying.items()}

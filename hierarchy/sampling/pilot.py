@@ -190,7 +190,7 @@ class Pilot:
         """Moves each logarithm to a distant point, if one is clearly higher. Returns whether so."""
         start = flat(block.parts, self.free)
         u, moves = start.copy(), np.concatenate([[0], _LEAPS, -_LEAPS])
-        for axis in np.flatnonzero(self._unitless(block)):
+        for axis in np.flatnonzero(self._unitless(block)).tolist():
             heights = self._along(block, u, axis, moves[:, None])
             heights[0] += 1
             u[:, axis] += moves[heights.argmax(axis=0)]

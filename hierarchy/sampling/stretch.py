@@ -66,7 +66,8 @@ def from_curvature(density: Density, size: int, rng: np.random.Generator) -> Str
         return Stretch.none(size)
 
     def curvature(vector: np.ndarray) -> np.ndarray:
-        return sum(slope - density(z + 1e-3 * vector)[1] for z, _, slope in anchors) / 2e-3
+        changes = [slope - density(z + 1e-3 * vector)[1] for z, _, slope in anchors]
+        return np.mean(changes, axis=0) / 1e-3
 
     def fall(move: np.ndarray) -> float:
         """½ for a move of one sd, if the density is Normal."""
