@@ -32,7 +32,7 @@ def _horner(series: tuple[float, ...], x: float) -> float:
 
 
 @_inlined
-def _power_of_two(exponent: int) -> float:
+def _power_of_two(exponent: np.int64) -> float:
     return np.int64((exponent + 1023) << 52).view(np.float64)
 
 

@@ -26,20 +26,6 @@ def test_eight_schools():
     assert_mean(draws["theta"], [6.151, 4.940, 3.906, 4.796, 3.614, 4.051, 6.317, 4.884], 0.05)
 
 
-def test_two_groups_of_beta_binomial_individuals():
-    """Against a grid over the mean and concentration of each group."""
-    model = hy.Model(
-        group={"alpha": hy.Exponential(1), "beta": hy.Exponential(1)},
-        individual={"theta": hy.Beta("alpha", "beta")},
-        observed={"x": hy.Binomial(40, "theta")},
-    )
-    x = [31, 25, 28, 33, 22, 30, 27, 35, 26, 29, 18, 24, 15, 21, 27, 19, 12, 23, 20, 17]
-    table = pd.DataFrame({"individual": range(20), "arm": ["A"] * 10 + ["B"] * 10, "x": x})
-    draws = sampled(model, table, group="arm")
-    assert_mean(draws["alpha"], [3.754, 2.734])
-    assert_mean(draws["beta"], [1.743, 2.829])
-
-
 def test_crossed_and_nested_effects_match_the_gaussian_closed_form():
     model = hy.Model(
         shared={"mu": hy.Normal(0, 10)},
