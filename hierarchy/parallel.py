@@ -1,11 +1,15 @@
 """Runs slices of a large array job on threads. NumPy releases the interpreter lock in its loops."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from hierarchy import ops
 from hierarchy.laws.values import Value
@@ -14,6 +18,7 @@ CACHE_ELEMENTS = 2**16
 """Temporaries of this many floats stay in the processor's cache."""
 
 _WORTH_THREADS = 6
+_blas_lock = threading.Lock()
 
 
 def cores() -> int:
@@ -32,6 +37,19 @@ def each[T, R](job: Callable[[T], R], parts: Sequence[T]) -> list[R]:
         return [job(part) for part in parts]
     with ThreadPoolExecutor(min(cores(), 8)) as pool:
         return list(pool.map(job, parts))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """After a product, BLAS's own threads spin for a while, and take the cores from ours."""
+    # The limit is the whole process's, so overlapping callers would restore each other's.
+    with _blas_lock, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 def draw_count(values: Mapping[str, Any]) -> int:

@@ -15,7 +15,7 @@ def effects(name, mu, sd, count, form):
 
 
 def written(kind, form, data):
-    count = data["subject"].max() + 1 if "subject" in data else len(next(iter(data.values())))
+    count = int(data["subject"].max()) + 1 if "subject" in data else len(next(iter(data.values())))
     with pm.Model() as model:
         d = {name: pm.Data(name, values) for name, values in data.items()}
         if kind == "beta":

@@ -16,9 +16,8 @@ from hierarchy.families import Integrator
 from hierarchy.laws import Law
 from hierarchy.laws.supports import REAL, Interval, Support
 from hierarchy.laws.wrappers import Truncated
-from hierarchy.sampling.space import Part, Space
+from hierarchy.sampling.space import LINKS, Part, Space
 
-_LINKS = ("exp", "invlogit", "invprobit", "softplus", "softmax")
 _GAUGED_ROWS = 256
 
 type Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -128,7 +127,7 @@ class Region:
         )
         found = [np.eye(len(point))[self.unitless]]
         for node in (n for e in model.entries.values() for top in e.nodes for n in top.walk()):
-            if isinstance(node, Call) and node.function in _LINKS:
+            if isinstance(node, Call) and node.function in LINKS:
                 x = Scope(model, site, values)(node.arguments[0])
                 if np.ndim(x.value) == 2 + x.ndim:
                     found.append((x.value[1:] - x.value[0]).reshape(len(point), -1).T / scales)

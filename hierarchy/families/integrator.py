@@ -29,6 +29,10 @@ class Integrator(ABC):
     def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
         """Σ_k log m(x_k | γ) for each draw. With `group`, gamma may hold that group alone."""
 
+    def rough_total(self, group: int | None) -> Callable[[Values], np.ndarray] | None:
+        """A much cheaper stand-in for `total`, to begin a search with, if there is one."""
+        return None
+
     @abstractmethod
     def pointwise(self, gamma: Values, individuals: np.ndarray | None = None) -> np.ndarray:
         """log m(x_k | γ), with the axes (draws, individuals)."""

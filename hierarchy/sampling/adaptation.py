@@ -105,6 +105,14 @@ class Adaptation:
         points = proposal.draw(self.rng, count)
         return Sample(points, *self.log_density(points.T), proposal.log_density(points))
 
+    def approach(self, rough: LogDensity) -> None:
+        """Two rounds on a stand-in for the density. They do not count towards settling."""
+        exact, self.log_density = self.log_density, rough
+        for _ in range(2):
+            self.learn(self.sample(self.batch, 0.15))
+        self.log_density = exact
+        self._good.clear()
+
     def settle(self, good_rounds: int = 2) -> bool:
         """Adapt until this many rounds in a row needed no tempering; False if they never do."""
         for _ in range(MAX_ROUNDS):

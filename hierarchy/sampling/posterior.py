@@ -63,7 +63,9 @@ class Posterior:
         Returns None if the proposal never came near the posterior.
         """
         thinning = 2
-        if self._last is not None:
+        if self._last is None:
+            self._approach()
+        else:
             weights = np.exp(self._last.log_weights() - self._last.log_weights().max())
             earlier = (len(weights) // chains - WARMUP) // draws
             thinning = max(2 * earlier, int(2 * len(weights) / effective_size(weights)))
@@ -78,6 +80,16 @@ class Posterior:
         held = metropolis(logs, self.rng, chains, WARMUP)[:, ::thinning].ravel()
         self._check_representable(sample.points.T[held], sample.log_likelihood[held])
         return Run(sample.points.T[held], pareto_k(logs), *log_mean(logs))
+
+    def _approach(self) -> None:
+        """The first rounds look far and wide, where exact values are dear and not needed."""
+        if rough := self.integrator.rough_total(self.space.group):
+
+            def log_parts(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                gamma, log_prior = self.space.constrain(points)
+                return log_prior, rough(gamma)
+
+            self.adaptation.approach(log_parts)
 
     def _check_representable(self, points: np.ndarray, log_likelihood: np.ndarray) -> None:
         """Values past 1e±150 are clipped, which is harmless only where the likelihood is level."""

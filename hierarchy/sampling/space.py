@@ -17,7 +17,7 @@ from hierarchy.description.nodes import Call
 from hierarchy.laws.supports import REAL, Support
 from hierarchy.laws.values import as_value
 
-_LINKS = ("exp", "invlogit", "invprobit", "softplus", "softmax")
+LINKS = ("exp", "invlogit", "invprobit", "softplus", "softmax")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Space:
     def linear(self) -> np.ndarray:
         """Which coordinates are plain numbers in the data's units, not logarithms or logits."""
         nodes = (n for e in self.model.entries.values() for node in e.nodes for n in node.walk())
-        links = (n for n in nodes if isinstance(n, Call) and n.function in _LINKS)
+        links = (n for n in nodes if isinstance(n, Call) and n.function in LINKS)
         logarithms = self.model.unknowns(links)
         plain = [p.support is REAL and p.entry.name not in logarithms for p in self.parts]
         return np.repeat(plain, [prod(part.shape) for part in self.parts])

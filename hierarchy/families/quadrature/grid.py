@@ -126,19 +126,29 @@ class Grid:
             cumulative = np.cumsum(_scaled(logs - logs.max(axis=1, keepdims=True)), axis=1)
             cumulative = np.nan_to_num(cumulative / cumulative[:, -1:])
             search = _searcher((cumulative + np.arange(len(logs))[:, None]).ravel(), len(logs))
-            individual, draw = np.nonzero(wanted[part])
+
+            def tried(individual: np.ndarray, prior: Integrand) -> np.ndarray:
+                shape = np.broadcast_shapes(individual.shape, (len(prior),))
+                rung, proposed, chance = generator.random((3, *shape))
+                cell = search(np.add(rung, individual, out=rung))
+                cell -= individual * len(ceiling)
+                proposed += cell
+                proposed *= step
+                proposed += edges[0]
+                bar = np.log(chance, out=chance) + ceiling.take(cell, mode="clip")
+                return np.where(bar < prior.log_prior(proposed), proposed, np.nan)
+
+            # The first round takes every pair at once, which needs no gathering of γ.
+            found = np.where(wanted[part], tried(np.arange(len(logs))[:, None], self.prior), np.inf)
+            left = np.flatnonzero(np.isnan(found))
             for _ in range(_REJECTION_ROUNDS):
-                rung, within, chance = generator.random((3, len(draw)))
-                cell = search(individual + rung) - individual * len(ceiling)
-                cell = np.clip(cell, 0, len(ceiling) - 1)
-                proposed = edges[cell] + step * within
-                accepted = np.log(chance) + ceiling[cell] < self.prior.subset(draw).log_prior(
-                    proposed
-                )
-                u[part][individual, draw] = np.where(accepted, proposed, np.nan)
-                individual, draw = individual[~accepted], draw[~accepted]
-                if len(draw) < 20:
+                if len(left) < 3:
                     break
+                individual, draw = np.divmod(left, found.shape[1])
+                again = tried(individual, self.prior.subset(draw))
+                found.put(left, again)
+                left = left[np.isnan(again)]
+            np.copyto(u[part], found, where=wanted[part])
 
         parts = parallel.slices(*wanted.shape)
         parallel.each(job, list(zip(parts, rng.spawn(len(parts)), strict=True)))
@@ -148,12 +158,13 @@ class Grid:
 def _searcher(ladder: np.ndarray, top: int) -> Callable[[np.ndarray], np.ndarray]:
     """`np.searchsorted` for values below `top`, through a table that settles most at a glance."""
     table = np.cumsum(np.bincount((ladder * _BINS).astype(np.intp) + 1, minlength=top * _BINS + 2))
+    table = np.where(np.diff(table) > 0, -1, table[:-1])
 
     def search(values: np.ndarray) -> np.ndarray:
         bins = (values * _BINS).astype(np.intp)
-        places = table[bins]
-        unsure = np.flatnonzero(places != table[bins + 1])
-        places[unsure] = np.searchsorted(ladder, values[unsure])
+        places = table.take(bins)
+        unsure = np.flatnonzero(places < 0)
+        places.put(unsure, np.searchsorted(ladder, values.take(unsure)))
         return places
 
     return search

@@ -29,6 +29,7 @@ _MONOTONE = {
 _BOUNDS = ("lower", "upper", "m", "n")
 _PAIRS_AT_ONCE = 4096
 _FEW_ROWS = 8
+_STAND_INS = 12
 _ADAPTIVE_COST = 60
 
 
@@ -154,9 +155,12 @@ class Quadrature(Integrator):
     def _on_grids(self, gamma: Values, individuals: np.ndarray) -> tuple[np.ndarray, list]:
         logs = np.full((len(individuals), parallel.draw_count(gamma)), np.nan)
         grids = list(self._grids(gamma, individuals))
-        for at, grid in grids:
-            for part in parallel.slices(logs.shape[1], max(len(grid.u), min(len(at), 1024))):
-                logs[at, part] = grid.log_marginals(part)
+        with parallel.one_blas_thread():
+            for at, grid in grids:
+                parts = parallel.slices(logs.shape[1], max(len(grid.u), min(len(at), 1024)))
+                # The first part also tabulates the likelihoods, which the others share.
+                first = grid.log_marginals(parts[0])
+                logs[at] = np.hstack([first, *parallel.each(grid.log_marginals, parts[1:])])
         return logs, grids
 
     def _log_marginals(self, gamma: Values, individuals: np.ndarray) -> np.ndarray:
@@ -168,8 +172,8 @@ class Quadrature(Integrator):
             logs[who[at], draws[at]] = values
         return logs
 
-    @ops.quietly
-    def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
+    def _kinds(self, group: int | None) -> tuple[np.ndarray, np.ndarray, float]:
+        """One individual of each profile, how many share it, and the likelihood's constant."""
         if group not in self._distinct:
             members = self.members(group)
             _, first, counts = np.unique(
@@ -177,13 +181,34 @@ class Quadrature(Integrator):
             )
             constant = self.problem.likelihood.constants[members].sum()
             self._distinct[group] = members[first], counts.astype(float), constant
-        individuals, counts, constant = self._distinct[group]
+        return self._distinct[group]
+
+    @ops.quietly
+    def _summed(
+        self, gamma: Values, individuals: np.ndarray, counts: np.ndarray, constant: float
+    ) -> np.ndarray:
         total = np.full(parallel.draw_count(gamma), constant)
         for part in parallel.slices(len(individuals), len(total), 2**22):
-            total += np.einsum(
-                "k,ks->s", counts[part], self._log_marginals(gamma, individuals[part])
-            )
+            logs = self._log_marginals(gamma, individuals[part])
+            total += np.einsum("k,ks->s", counts[part], logs)
         return np.fmax(total, -np.inf)
+
+    def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
+        return self._summed(gamma, *self._kinds(group))
+
+    def rough_total(self, group: int | None) -> Callable[[Values], np.ndarray] | None:
+        individuals, counts, constant = self._kinds(group)
+        if (
+            len(individuals) < 4 * _STAND_INS
+            or not self._steady
+            or self._contexts[individuals].std()
+        ):
+            return None
+        order = np.argsort(self._peaks.centre[individuals])
+        share = counts.sum() / _STAND_INS
+        spaced = np.searchsorted(np.cumsum(counts[order]), (np.arange(_STAND_INS) + 0.5) * share)
+        chosen, weights = individuals[order[spaced]], np.full(_STAND_INS, share)
+        return lambda gamma: self._summed(gamma, chosen, weights, constant)
 
     @ops.quietly
     def pointwise(self, gamma: Values, individuals: np.ndarray | None = None) -> np.ndarray:
