@@ -121,7 +121,8 @@ def _collapsed_or_nuts(job: Job, collapsed: Collapsed) -> Fit:
         return first
     if first and job.size(individuals=True) > MAX_VALUES:
         return first
-    second = Nuts().run(job)
+    # With a doubtful fit in hand, NUTS's longest runs would seldom repay their minutes.
+    second = (Nuts(runs=2) if first else Nuts()).run(job)
     note = "The collapsed sampler failed its checks and handed over to NUTS."
     second = replace(second, diagnostics=second.diagnostics.noting(note))
     if not first:

@@ -95,9 +95,11 @@ class Adaptation:
     def patch(self, sample: Sample) -> None:
         """Covers the heaviest points for good. EM would drop a hump with so little mass."""
         _, scatter = self.body.overall()
+        # A hump may be far narrower than the body along one axis only, as beside a plateau.
+        narrow = np.minimum(np.diag(scatter), 1.0)
         for point in sample.points.T[np.argsort(sample.log_weights())[-3:]]:
-            sizes = (Mixture.single(point, scatter * size, 3) for size in (0.3, 0.01))
-            self._patches.append(Mixture.of(*((1, part) for part in sizes)))
+            shapes = (0.3 * scatter, 0.01 * scatter, np.diag(narrow), np.diag(10 * narrow))
+            self._patches.append(Mixture.of(*((1, Mixture.single(point, s, 3)) for s in shapes)))
 
     @ops.quietly
     def sample(self, count: int, caution: float) -> Sample:
