@@ -133,3 +133,12 @@ def test_a_wider_prior_has_twice_the_spread(prior):
     model, site = GAUSSIAN.replace(mu=prior), Site.of(fit().design, "group")
     laws = [Scope(m, site, {}).law(m.entries["mu"]) for m in (model, rescaled(model, 2))]
     assert laws[1].sd() / laws[0].sd() == pytest.approx(2, rel=0.01)
+
+
+def test_a_group_that_counts_only_in_the_tail_is_integrated():
+    data = around(A=7, B=3.5, C=0)
+    result = hy.hypotheses(fitted(GAUSSIAN, data), {"h": "maximum(mu['A'], mu['B']) < 0"})
+    after = sum(stats.norm(*gaussian_posterior(data[group])).logcdf(0) for group in "AB")
+    row = result.table.loc["h"]
+    assert not row["bound"]
+    assert row["log_bf"] == pytest.approx(after + np.log(3), abs=4 * row["log_bf_error"])

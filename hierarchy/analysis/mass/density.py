@@ -41,7 +41,9 @@ class Source:
         def matters(group: int) -> bool:
             moved = {name: x.copy() for name, x in few.items()}
             for x in moved.values():
-                x[:, group] = x[::-1, group].copy()
+                # Other groups' values too: in maximum(a, b), the lower one may count only far out.
+                rows = np.arange(len(x))
+                x[:, group] = x[rows[::-1], (group + rows) % x.shape[1]]
             return not np.array_equal(self.probe(moved), before, equal_nan=True)
 
         return [Space(model, design, entries, g) for g in range(design.size(GROUP)) if matters(g)]
