@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball
@@ -88,8 +89,9 @@ def tested(model: Model, design: Design, on: On) -> list[Quantity]:
 
 def within_fit(model: Model, design: Design, a: Any, b: Any, on: On, value: Any) -> Contrast:
     quantities = tested(model, design, on)
+    a, b = (list(x) if is_list_like(x) and not isinstance(x, tuple) else x for x in (a, b))
     name, offset = _name(quantities), _offset(value, quantities)
-    less = f" − {value}" if np.any(offset) else ""
+    less = _less(value, offset)
     if a is None and b is not None:
         raise ModelError("Name the first group too, as a.")
     if a is None:
@@ -124,8 +126,14 @@ def between_fits(first: Fit, second: Fit, on: On, value: Any) -> tuple[list[Fit]
         raise ModelError(f"The fits' elements differ: {listing(names[0])}; {listing(names[1])}.")
     offset = _offset(value, ours)
     probes = [Probe(ours, {0: 1.0}, sign * offset), Probe(theirs, {0: -1.0})]
-    less = f" − {value}" if np.any(offset) else ""
-    return fits, Contrast(probes, sign, f"{_name(ours)}, first fit − second fit{less}")
+    label = f"{_name(ours)}, first fit − second fit{_less(value, offset)}"
+    return fits, Contrast(probes, sign, label)
+
+
+def _less(value: Any, offset: np.ndarray) -> str:
+    if not offset.any():
+        return ""
+    return f" − ({value})" if is_number(value) and value < 0 else f" − {value}"
 
 
 def _name(quantities: Sequence[Quantity]) -> str:
@@ -174,7 +182,9 @@ def _common_level(quantities: Sequence[Quantity], design: Design) -> str:
 
 def _averaged(units: Labels, label: Any, level: str) -> dict[int, float]:
     """Equal weights on a unit, on a list of them, or on all with one label of a factor."""
-    if isinstance(label, list) and label:
+    if isinstance(label, list):
+        if not label:
+            raise ModelError(f"The list of {level}s to average is empty.")
         found = {at for part in label for at in _averaged(units, part, level)}
     else:
         found = _margin(units, label) or {units.find(label, level)}

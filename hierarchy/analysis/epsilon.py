@@ -1,6 +1,7 @@
 """`hy.epsilon_test`: are two populations the same, to within ε?"""
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -12,6 +13,7 @@ from scipy import special
 
 from hierarchy.analysis import contrasts
 from hierarchy.analysis.contrasts import Contrast, On
+from hierarchy.analysis.curves import evenly
 from hierarchy.analysis.factors import IMPROPER, Weighing, mass_in_words
 from hierarchy.analysis.finding import Finding, doubts_of
 from hierarchy.analysis.mass.measures import FINE, ROUGH, Measure, Odds, finite_exp
@@ -23,6 +25,9 @@ from hierarchy.results.fit import Fit
 
 MAX_PAIRED = 50
 _CURVE_POINTS = 16
+_CURVE_QUANTILES = (0.02, 0.16, 0.5, 0.84, 0.98)
+_DEAR_POINTS = 3
+"""How many ε the default curve keeps in the tails, where each takes a second or so to integrate."""
 _ALL_BUT = 1e-5
 """An ε that leaves less of the prior's draws outside covers all of it."""
 
@@ -125,29 +130,41 @@ class EpsilonTest(Finding):
         below, above = sides[:: self._scales.sign]
         return {"below": below, "inside": inside, "above": above}
 
-    def curve(self, epsilons: Iterable[float] | None = None) -> pd.DataFrame:
+    def curve(self, epsilons: float | Iterable[float] | None = None) -> pd.DataFrame:
         """The test at each of these ε. By default they span the posterior and this test's own."""
         if epsilons is None:
             return self._default_curve.copy()
-        return self._curve([contrasts.ball(epsilon, self.norm) for epsilon in epsilons], FINE)
+        listed = epsilons if isinstance(epsilons, Iterable) else [epsilons]
+        balls = [contrasts.ball(epsilon, self.norm) for epsilon in listed]
+        return pd.DataFrame([self._at(ball, FINE) for ball in balls], columns=self.table.columns)
 
     @cached_property
     def _default_curve(self) -> pd.DataFrame:
-        distance = self.posterior_distance
+        rows = []
+        for ball in self._default_balls():
+            # At an ε that neither the prior's draws nor the posterior's reach, nothing is known.
+            with suppress(ModelError):
+                rows.append(self._at(ball, ROUGH))
+        return pd.DataFrame(rows)
+
+    def _default_balls(self) -> list[Ball]:
+        distance, posterior = self.posterior_distance, self._scales.posterior
         top = max(np.quantile(distance, 0.99, method="lower"), 2 * self.epsilon)
         if self.prior_distance is not None:
             top = min(top, np.quantile(self.prior_distance, 0.995, method="lower"))
-        grid = np.linspace(0, top, _CURVE_POINTS + 1)[1:]
+        # A narrow posterior would fall between two points of an even grid.
+        bulk = np.quantile(distance, _CURVE_QUANTILES, method="lower")
+        grid = np.append(np.linspace(0, top, _CURVE_POINTS + 1), bulk[bulk < top])
         grid = np.union1d(grid[np.isfinite(grid) & (grid > 0)], [self.epsilon])
-        return self._curve([Ball(float(epsilon), self.norm) for epsilon in grid], ROUGH)
+        balls = [Ball(float(epsilon), self.norm) for epsilon in grid]
+        dear = [ball for ball in balls if ball.radius != self.epsilon and posterior.is_dear(ball)]
+        kept = [dear[at] for at in evenly(len(dear), _DEAR_POINTS)]
+        return [ball for ball in balls if ball in kept or ball not in dear]
 
-    def _curve(self, balls: Sequence[Ball], tolerance: float) -> pd.DataFrame:
-        rows = []
-        for ball in balls:
-            own = ball.radius == self.epsilon
-            weighing = self._weighing if own else self._scales.weigh(ball, tolerance)
-            rows.append(_row(ball, weighing, self.prior_h0))
-        return pd.DataFrame(rows, columns=self.table.columns)
+    def _at(self, ball: Ball, tolerance: float) -> dict[str, float]:
+        own = ball.radius == self.epsilon
+        weighing = self._weighing if own else self._scales.weigh(ball, tolerance)
+        return _row(ball, weighing, self.prior_h0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ from hypothesis_cases import (
 from scipy import special, stats
 
 import hierarchy as hy
+from hierarchy.analysis.mass.density import Density
 
 THREE = around(A=1.0, B=0.2, C=-0.1)
 
@@ -218,3 +219,26 @@ def test_mistakes_are_refused(groups, options, message):
 def test_a_fit_with_no_posterior_over_gamma_is_refused(model, method):
     with pytest.raises(hy.ModelError, match="posterior over γ"):
         hy.epsilon_test(fitted(model, COUNTS, method=method), "A", "B", epsilon=1, on="alpha")
+
+
+def test_a_dear_curve_spans_the_bulk_and_keeps_few_points_in_the_tails(monkeypatch):
+    monkeypatch.setattr(Density, "cheap", False)
+    data = around(2000, A=1, B=0)
+    test = hy.epsilon_test(fitted(GAUSSIAN, data), "A", "B", epsilon=0.1, on="mu")
+    curve = test.curve()
+    exact = [gaussian_log_bf01(data["A"], data["B"], e) for e in curve["epsilon"]]
+    assert (abs(curve["log_bf01"] - exact) < 4 * curve["log_bf01_error"]).all()
+    bulk = curve["posterior_mass"].between(0.005, 0.995)
+    assert bulk.sum() >= 5 and (~bulk).sum() == 1 + 3 and not curve["bound"].any()
+
+
+def test_arrays_and_single_numbers_serve_as_lists():
+    options = {"epsilon": 0.2, "on": "mu", "value": -1}
+    listed, array = (
+        hy.epsilon_test(three_groups(), kind(["A", "B"]), "C", **options)
+        for kind in (list, np.array)
+    )
+    assert array.label == "mu, the average of A and B − C − (-1)"
+    assert array.curve(0.3).equals(listed.curve([0.3]))
+    with pytest.raises(hy.ModelError, match="empty"):
+        hy.epsilon_test(three_groups(), [], "C", **options)

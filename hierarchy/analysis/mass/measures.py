@@ -45,6 +45,9 @@ class Odds:
     def __neg__(self) -> "Odds":
         return Odds(-self.log, self.error, -self.side)
 
+    def is_within(self, tolerance: float) -> bool:
+        return self.error <= tolerance and not self.side
+
     @property
     def log_mass(self) -> float:
         return float(special.log_expit(self.log))
@@ -99,13 +102,18 @@ class Measure:
 
     def odds(self, region: Region, tolerance: float = FINE) -> Odds:
         counted = self.counted(region)
-        if (counted.error <= tolerance and not counted.side) or not self.density:
+        if counted.is_within(tolerance) or not self.density:
             return counted
-        if counted.error <= ROUGH and not counted.side and not self.density.cheap:
+        if counted.is_within(ROUGH) and not self.density.cheap:
             return counted
         if counted.log > 0:
             return -self._integrated(~region, -counted)
         return self._integrated(region, counted)
+
+    def is_dear(self, region: Region) -> bool:
+        """Whether its odds take an integration, of a density that is slow to evaluate."""
+        slow = self.density is not None and not self.density.cheap
+        return slow and not self.counted(region).is_within(ROUGH)
 
     @ops.quietly
     def counted(self, region: Region) -> Odds:
