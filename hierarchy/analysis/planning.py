@@ -125,9 +125,13 @@ def plan(
         raise ModelError(f"threshold is a Bayes factor above 1, such as 3, not {threshold!r}.")
     if design is not None and (not callable(design) or groups is not None):
         raise ModelError("design is a function of (individuals, trials), and replaces groups=.")
-    if groups is None and not any(
-        isinstance(e.definition, PerGroup) for e in assumed.entries.values()
-    ):
+    labelled = any(isinstance(entry.definition, PerGroup) for entry in assumed.entries.values())
+    if groups is None and design is None and not labelled:
+        if np.any(value):
+            raise ModelError(
+                f"Say what is compared with value={value!r}: groups=1 tests one group against it, "
+                "and groups=2 the difference between two."
+            )
         groups = 2
     stream, cells = as_seed(seed), []
     sizes = list(product(_sizes(individuals, "individuals"), _sizes(trials, "trials")))

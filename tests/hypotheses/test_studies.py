@@ -68,6 +68,7 @@ def test_the_seed_alone_fixes_a_plan():
         ({"model": LECTURE.replace(alpha=hy.HalfFlat())}, "proper priors on γ"),
         ({"truth": {"alhpa": 4}}, "Did you mean"),
         ({"truth": None, "groups": 3}, "say what to compare"),
+        ({"truth": {"alpha": 4, "beta": 2}, "value": 0.5}, "groups=1"),
         ({"individuals": []}, "whole number"),
         ({"epsilon": 2}, "whole prior"),
         ({"threshold": 1}, "above 1"),
