@@ -14,7 +14,7 @@ from hierarchy.analysis.new_rows import UNSEEN, NewRows
 from hierarchy.analysis.posterior_draws import spaced_draws
 from hierarchy.data import forward
 from hierarchy.data.scope import Scope, Site
-from hierarchy.data.table import as_frame, is_table
+from hierarchy.data.table import Table, as_frame, is_table
 from hierarchy.description.entries import INDIVIDUAL, OBSERVED, Entry
 from hierarchy.description.nodes import Name
 from hierarchy.errors import DataError, ModelError, choices
@@ -106,7 +106,9 @@ def _cells(future: NewRows, by: Any) -> tuple[np.ndarray | None, pd.DataFrame]:
     if by is None:
         sources = (x for name, x in design.sources.items() if name not in design.outcomes)
         used = [c for x in sources for c in (x if isinstance(x, list) else [x])]
-        return None, table[[column for column in table.columns if column in used]]
+        read = Table(table, used)
+        found = {match for column in used for match in read.matches(column)}
+        return None, table[[column for column in table.columns if column in found]]
     columns = list(by) if isinstance(by, list | tuple) else [by]
     for column in columns:
         if column not in table.columns:

@@ -148,3 +148,8 @@ def test_the_fits_seed_repeats_the_prediction(fit):
     first, second, other = (hy.predict(fit, TABLE, seed=seed).draws for seed in (None, None, 2))
     assert first.equals(second)
     assert not first.equals(other)
+
+
+def test_rows_keep_their_labels_under_a_loosely_matched_header(fit):
+    rows = pd.DataFrame({"Who ": ["cy", "ann"], "n": 5, "unused": 0})
+    assert hy.predict(fit, rows, draws=10).table.iloc[:, :2].equals(rows[["Who ", "n"]])
