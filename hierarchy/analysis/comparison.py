@@ -93,8 +93,9 @@ def _checked(fits: Mapping[Hashable, Fit]) -> dict[Hashable, np.ndarray]:
         ours, theirs = measures(first), measures(fit)
         if len(ours) == len(theirs) and ours != theirs:
             raise ModelError(
-                f"Of {names}, one gives the outcomes a probability and the other a density, and "
-                "those are not on one scale. Compare discrete models, or continuous ones."
+                f"Of {names}, one gives outcomes a probability where the other gives a density, so "
+                "the winner would depend on the unit. Compare models that are all discrete, or all "
+                "continuous and censored at the same bounds."
             )
     return places
 

@@ -238,3 +238,17 @@ def test_nuts_on_two_unknowns_an_individual_matches_a_grid():
     # Half of the 8,000 proposals carry the estimate, and they share 4,000 correlated draws of τ.
     assert result.pointwise["lines"].to_numpy() == pytest.approx(elpd, abs=4 * np.sqrt(2 / 4000))
     assert set(hy.check(fit).statistics) >= {"outliers", "drift", "prior conflict"}
+
+
+def test_censored_rows_are_not_compared_with_exact_ones():
+    def with_deadline(mu, deadline):
+        law = hy.Normal(mu, 4)
+        return fitted(
+            hy.Model(observed={"x": hy.Censored(law, upper=deadline) if deadline else law})
+        )
+
+    with pytest.raises(hy.ModelError, match="censored at the same bounds"):
+        hy.compare({"censored": with_deadline(28, 35), "exact": with_deadline(28, None)})
+    for deadlines in ((35, 35), (36, None)):
+        pair = {mu: with_deadline(mu, d) for mu, d in zip((20, 28), deadlines, strict=True)}
+        assert hy.compare(pair).table.index[0] == 28

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from hierarchy.data.merging import observed_rows, placeholders
+from hierarchy.data.merging import Rows, observed_rows, placeholders
 from hierarchy.description.entries import Entry
 from hierarchy.errors import DataError, listing
+from hierarchy.laws.wrappers import Censored
 from hierarchy.results.fit import Fit
 
 _COUNTED = ("Binomial", "BetaBinomial")
@@ -64,11 +65,19 @@ def _content(
     return table[np.lexsort(table.T)]
 
 
-def measures(fit: Fit) -> list[bool]:
-    """Whether each outcome has a probability and not a density, where its distribution tells."""
-    stand_ins = placeholders(fit.model, fit.design)
+def measures(fit: Fit) -> list[float]:
+    """How many rows of each outcome get a probability and not a density, where its law tells."""
     return sorted(
-        observed_rows(fit.model, fit.design, entry).law(stand_ins).support.discrete
+        _probable_rows(observed_rows(fit.model, fit.design, entry))
         for entry in fit.model.outcomes
         if entry.distribution.name not in ("Custom", "Sequential")
     )
+
+
+def _probable_rows(rows: Rows) -> float:
+    law = rows.law(placeholders(rows.model, rows.site.design))
+    if law.support.discrete:
+        return np.inf
+    if not isinstance(law, Censored):
+        return 0.0
+    return float(rows.total(np.ravel((rows.x == law.lower) | (rows.x == law.upper))).sum())
