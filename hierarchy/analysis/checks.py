@@ -18,11 +18,17 @@ from hierarchy.results.individuals import identities
 
 _ASSUMPTIONS = {"Q": population.CHECKS, "trials": trials.CHECKS, "prior": priors.CHECKS}
 _ADVICE = {
-    "Q": "Consider a covariate or a group that explains this, or another Q, such as hy.StudentT "
-    "or hy.Mixture.",
-    "trials": "P misses this, so the individuals' intervals may be too narrow or too wide.",
+    "Q": "Consider a covariate or a group that explains this, or another distribution for the "
+    "individuals, such as hy.StudentT or hy.Mixture.",
+    "trials": "The model misses this, so the individuals' intervals may be too narrow or too wide.",
     "prior": "Check the prior's units and scale, and see with hy.sensitivity whether it matters.",
 }
+_ORDER = (
+    "Trials were read in the table's order. If that is by item or condition and not by time, a "
+    "pattern over trials means that the items or conditions differ, which the model leaves out. It "
+    "then says nothing about learning or fatigue. Add them to the model, as the crossed_items "
+    "template does, or sort the rows by time and check again."
+)
 _SMALLEST_ALPHA = 0.001
 _FEWEST_REPLICATES = 600
 
@@ -39,6 +45,8 @@ class Checks(Finding):
     """Those who do not fit, with a row for each check that names them."""
     predicted: pd.DataFrame
     """Each examined individual's average outcome, and its 95% range for a new individual."""
+    order_note: str
+    """If a failure may come from how the table is sorted, what it would then mean; else empty."""
 
     @property
     def failed(self) -> tuple[str, ...]:
@@ -82,13 +90,18 @@ def _checked(study: Study, alpha: float) -> Checks:
     verdicts = population.check_population(study, averages, obstacle, alpha)
     verdicts |= trials.check_trials(study, alpha) | priors.check_priors(study, alpha)
     table, misfits = _table(verdicts), _misfits(verdicts)
+    # The dispersion of choices is that between stretches of rows, so it too rests on their order.
+    ordered = ["drift", "streaks", *(["dispersion"] if study.has_choices else [])]
+    suspect = not study.sequential and (table["verdict"][ordered] == "failed").any()
+    note = _ORDER if suspect else ""
     return Checks(
         table,
-        _reading(study, table, misfits, alpha),
+        _reading(study, table, misfits, alpha, note),
         alpha,
         {name: verdict.statistic for name, verdict in verdicts.items() if verdict.statistic},
         _identified(fit, misfits),
         _identified(fit, _predicted(averages, misfits)),
+        note,
         doubts=doubts_of(fit),
     )
 
@@ -141,7 +154,9 @@ def _identified(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([who, table.drop(columns="position").reset_index(drop=True)], axis=1)
 
 
-def _reading(study: Study, table: pd.DataFrame, misfits: pd.DataFrame, alpha: float) -> str:
+def _reading(
+    study: Study, table: pd.DataFrame, misfits: pd.DataFrame, alpha: float, order_note: str
+) -> str:
     failed, ran = table[table["verdict"] == "failed"], int(table["p_value"].notna().sum())
     everyone = study.fit.design.individuals
     if not ran:
@@ -155,8 +170,7 @@ def _reading(study: Study, table: pd.DataFrame, misfits: pd.DataFrame, alpha: fl
     for assumption, rows in failed.groupby("assumption", sort=False):
         found = (f"{name.capitalize()}: {detail}" for name, detail in rows["detail"].items())
         lines.append(" ".join([*found, _ADVICE[str(assumption)]]))
-    if {"drift", "streaks"} & set(failed.index):
-        lines.append("Trials are read in the table's order: make sure that they were run in it.")
+    lines += [order_note] if order_note else []
     for name, rows in misfits.groupby("check", sort=False):
         labels = everyone.labels[rows["position"].to_numpy(int)]
         more = f" ({len(labels):,} in all)" if len(labels) > 10 else ""

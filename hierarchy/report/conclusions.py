@@ -130,7 +130,7 @@ def _effects(contents: Contents) -> Iterator[Html]:
         for name, row in rows.head(_MOST_LISTED).iterrows():
             yield tag("p", f"{name} is {_interval(row, 'median', contents.prob)}.")
         if len(rows) > _MOST_LISTED:
-            yield tag("p", "The rest are under Groups.", class_="aside")
+            yield tag("p", f"The rest are under {contents.groups_heading}.", class_="aside")
 
 
 def _trust(contents: Contents) -> Iterator[Html]:
@@ -139,7 +139,8 @@ def _trust(contents: Contents) -> Iterator[Html]:
     if checks and checks.failed:
         details = checks.table["detail"]
         found = (f"{name.capitalize()}: {details[name]}" for name in checks.failed)
-        yield _box("caution", "The data contradict some of the model's assumptions.", *found)
+        lead = "The data contradict some of the model's assumptions."
+        yield _box("caution", lead, *found, checks.order_note)
     elif checks and checks.statistics:
         yield tag("p", f"All {len(checks.statistics)} checks of the model's assumptions passed.")
     else:

@@ -46,6 +46,10 @@ class Contents:
         rest = [p for p in every if p not in meant and p.entry.name not in restated]
         return [*meant, *sorted(rest, key=lambda p: p.entry.random)]
 
+    @property
+    def groups_heading(self) -> str:
+        return "Groups" if self.fit.design.grouped else "Population"
+
     def rows(self, node: Node) -> pd.DataFrame:
         """The summary's rows for one quantity: by unit, then by element."""
         names = Quantity(self.fit.model, self.fit.design, node).row_names()

@@ -26,6 +26,8 @@ def methods_paragraph(contents: Contents) -> str:
     sentences += dict.fromkeys(map(_test, tests))
     if (checks := contents.checks) and checks.statistics:
         failed = f"these failed: {', '.join(checks.failed)}" if checks.failed else "none failed"
+        if checks.order_note:
+            failed += " (trials were taken in the order of the table's rows)"
         sentences.append(
             f"We ran {len(checks.statistics)} predictive checks of the model's assumptions, each "
             f"at a false-alarm rate of {checks.alpha:g}; {failed}."

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hierarchy import plot
 from hierarchy.analysis.calibration import Calibration
+from hierarchy.analysis.comparison import Comparison
 from hierarchy.analysis.curves import has_population
 from hierarchy.analysis.epsilon import EpsilonPairs, EpsilonTest
 from hierarchy.analysis.factors import number_in_words
@@ -51,6 +52,10 @@ _PLAIN_NAMES = {
     "p_value": "p",
     "moves_most": "moves most",
 }
+_COMPARISON_NAMES = {
+    "log_bf": "log Bayes factor",
+    "probability": "posterior probability",
+}
 _DRAWN: dict[type, tuple[Callable, str]] = {
     Sensitivity: (plot.sensitivity, "The results under each prior."),
     Plan: (plot.plan, "What simulated studies of each size concluded."),
@@ -64,7 +69,7 @@ def page(contents: Contents, title: str | None) -> Html:
         "Conclusions": conclusions,
         "Design": _design,
         "Model": _model,
-        "Groups" if fit.design.grouped else "Population": _groups,
+        contents.groups_heading: _groups,
         "Individuals": _individuals,
         "Tests": _tests,
         "Assumption checks": _checks,
@@ -231,7 +236,8 @@ def _findings(test: Finding) -> Html:
     if isinstance(test, EpsilonTest):
         shown = shown.reset_index(drop=True)
     labels = ["a", "b"] if isinstance(test, EpsilonPairs) else [GROUP, INDIVIDUAL]
-    return table(shown.rename(columns=_PLAIN_NAMES), labels=labels, whole="The result's .table")
+    names = _COMPARISON_NAMES if isinstance(test, Comparison) else _PLAIN_NAMES
+    return table(shown.rename(columns=names), labels=labels, whole="The result's .table")
 
 
 def _checks(contents: Contents) -> Iterator[Html]:

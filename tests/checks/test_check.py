@@ -182,7 +182,8 @@ def test_a_sequential_model_is_read_in_its_own_order():
     table = hy.simulate(model.given(stay=0.8), individuals=10, trials=40, seed=1)
     shuffled = table.sample(frac=1, random_state=1)
     assert "streaks" not in hy.check(fitted(model.given(stay=0.8), shuffled)).failed
-    assert "streaks" in hy.check(fitted(model.given(stay=0.5), shuffled)).failed
+    checks = hy.check(fitted(model.given(stay=0.5), shuffled))
+    assert "streaks" in checks.failed and "table's order" not in checks.reading
 
 
 def test_a_likelihood_that_cannot_be_drawn_from_says_so():

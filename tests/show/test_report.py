@@ -194,3 +194,22 @@ def test_rounding_is_small_beside_the_interval_at_any_scale(x, width, power):
     text = number(x, width)
     assert abs(float(text.replace("−", "-").replace(",", "")) - x) <= width / 50
     assert len(text) < 24
+
+
+def test_a_table_sorted_by_item_is_not_reported_as_fatigue(tmp_path):
+    ease = np.tile(np.linspace(0.9, 0.1, 20), 12)
+    x = np.random.default_rng(1).binomial(1, ease)
+    table = pd.DataFrame({"who": np.repeat(range(12), 20), "x": x})
+    fit = hy.fit(ACCURACY.given(mu=0.5, kappa=100), table, individual="who", seed=1)
+    sections = Page(hy.report(fit, tmp_path / "report.html")).sections
+    for name in ("Conclusions", "Assumption checks"):
+        assert "falls over the trials" in sections[name] and "items or conditions" in sections[name]
+    assert "order of the table's rows" in sections["Methods"]
+
+
+def test_a_comparison_has_its_own_column_names(tmp_path):
+    model = ACCURACY.given(mu=0.5, kappa=2)
+    fits = {mu: hy.fit(model.given(mu=mu), [1, 1, 1], seed=1) for mu in (0.2, 0.8)}
+    path = hy.report(fits[0.8], tmp_path / "report.html", tests=hy.compare(fits), checks=False)
+    text = Page(path).sections["Tests"]
+    assert "log Bayes factor" in text and "its log" not in text and "weighted" not in text

@@ -65,7 +65,7 @@ class Study:
         self.fit, self.model, self.replicates, self.rng = fit, fit.model, replicates, rng
         self.draws = spaced_draws(fit, replicates)
         dists = (entry.distribution for entry in fit.model.outcomes)
-        self._sequential = next((d for d in dists if isinstance(d, SequentialLikelihood)), None)
+        self.sequential = next((d for d in dists if isinstance(d, SequentialLikelihood)), None)
         self.design, self.individuals = restricted(fit.design, self._rows())
         self.whole = len(self.individuals) == fit.design.size(INDIVIDUAL)
         self._kinds = {entry.name: self._kind(entry) for entry in fit.model.outcomes}
@@ -79,12 +79,12 @@ class Study:
         sample = sample[np.cumsum(np.minimum(counts[sample], cap)) <= MOST_ROWS]
         rows = np.flatnonzero(np.isin(codes, sample))
         keys = [codes[rows]]
-        if dist := self._sequential:
+        if dist := self.sequential:
             blocks = [design.labels[dist.reset].codes[rows]] if dist.reset else []
             keys = [design.numbers[dist.order][rows], *blocks, *keys]
         rows = rows[np.lexsort(keys)]
         place = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
-        if self._sequential:
+        if self.sequential:
             return rows[place < cap]
         # Stretches from start to end keep both neighbouring trials and the course of the session.
         length = counts[codes[rows]]
@@ -154,6 +154,13 @@ class Study:
             for at in categories:
                 values = x[..., at] if entry.ndim else (x == at).astype(float)
                 yield Series(f"{shown}[{labels[at]}]", values, counts, not entry.ndim), members
+
+    @property
+    def has_choices(self) -> bool:
+        categories = self.model.categories
+        return any(
+            self._binary(e) or (e.name in categories and not e.ndim) for e in self.model.outcomes
+        )
 
     def _binary(self, entry: Entry) -> bool:
         dist, x = entry.distribution, self.design.outcomes[entry.name]
