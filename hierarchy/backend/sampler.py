@@ -8,16 +8,7 @@ import pymc as pm
 from tqdm.auto import tqdm
 
 from hierarchy import parallel
-
-NUTPIE_STATS = {
-    "depth": "tree_depth",
-    "maxdepth_reached": "reached_max_treedepth",
-    "logp": "lp",
-    "mean_tree_accept": "acceptance_rate",
-}
-"""nutpie's name for a statistic, and PyMC's, where they differ."""
-
-_KEPT_STATS = ("diverging", "energy", "n_steps", "step_size", *NUTPIE_STATS.values())
+from hierarchy.backend.nuts import NUTPIE_STATS
 
 
 class _Interrupted(Exception):
@@ -94,4 +85,4 @@ def sample(
     values = {name: x.reshape(chains * draws, *shapes[name]) for name, x in posterior.items()}
     found = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
     stats = {NUTPIE_STATS.get(name, name): x.to_numpy() for name, x in found.items()}
-    return values, {name: x for name, x in stats.items() if name in _KEPT_STATS}
+    return values, {name: x for name, x in stats.items() if name in NUTPIE_STATS.values()}
