@@ -28,7 +28,7 @@ from hierarchy.description.nodes import (
 )
 from hierarchy.description.own import OwnLikelihood
 from hierarchy.description.shapes import Shapes
-from hierarchy.errors import DataError, listing
+from hierarchy.errors import DataError, ModelError, listing
 from hierarchy.laws import TABLE, Law
 from hierarchy.laws.foreign import Foreign
 from hierarchy.laws.own import OwnLaw
@@ -198,7 +198,15 @@ class Scope:
         assert isinstance(key, Number | Text)
         at = int(key.value) if isinstance(key, Number) else position_of(key.value, labels, "label")
         if not 0 <= at < len(labels):
-            raise DataError(f"Position {at} is past the last of the labels {listing(labels)}.")
+            raise DataError(
+                f"Position {at} is past the last of the labels {listing(labels)}. To pick by "
+                "label, put it in quotes."
+            )
+        if isinstance(key, Number) and {at, str(at)} & (set(labels) - {labels[at]}):
+            raise ModelError(
+                f"[{at}] may be the label {at}, or position {at}, whose label is {labels[at]}. "
+                f"Put the label in quotes: ['{at}'] or ['{labels[at]}']."
+            )
         return value.map(lambda raw: raw[(..., at) + (slice(None),) * rest], rest)
 
     def law(self, entry: Entry, dist: Distribution | None = None) -> Law:

@@ -52,7 +52,8 @@ def as_node(thing: Any, *, per_group: bool = False, depth: int = 0) -> Node:
     if isinstance(thing, numbers.Real | np.bool_):
         return _number(thing)
     if isinstance(thing, Mapping) and per_group and thing:
-        return PerGroup(tuple((label, as_node(value)) for label, value in thing.items()))
+        labels = (label.item() if isinstance(label, np.number) else label for label in thing)
+        return PerGroup(tuple(zip(labels, map(as_node, thing.values()), strict=True)))
     if isinstance(thing, np.ndarray) and thing.ndim == 0:
         return as_node(thing.item())
     if isinstance(thing, list | tuple | range | np.ndarray) and len(thing) and depth < 2:

@@ -117,7 +117,9 @@ class Shapes:
                     raise ModelError(f'"{axis.name}" has no label "{label}". {valid}')
             case Number(position):
                 if position != int(position) or not 0 <= position < (axis.length or float("inf")):
-                    raise ModelError(f'"{node}" is out of range: positions count from 0.')
+                    raise ModelError(
+                        f'"{node}" is out of range: positions count from 0. Quote a label.'
+                    )
 
     def merged(self, shapes: Sequence[Axes]) -> Axes:
         """The axes of an elementwise combination. Numbers combine with anything."""

@@ -47,8 +47,17 @@ class _Layout(Shapes):
             return 0
         labels, axes = self.design.levels[level], self.of(node.base)
         first = node.keys[0]
-        if len(node.keys) <= len(axes) and _label(first) not in map(str, labels.labels[:1000]):
-            return 0
+        if len(node.keys) <= len(axes):
+            elements = self.coords.get(str(axes[0].name), range(axes[0].length or 0))
+            # As in the model itself, v[1] is an element, even if some group is labelled 1.
+            position = isinstance(first, Number) and 0 <= first.value < len(elements)
+            if position or _label(first) not in map(str, labels.labels[:1000]):
+                return 0
+            if _label(first) in map(str, elements) and list(elements) != [*range(len(elements))]:
+                raise ModelError(
+                    f'In "{node}", {first} labels both a {level} and an element of "{node.base}". '
+                    f"Give the {level} and then the element, or label them differently."
+                )
         whole = isinstance(first, Text) and first.value in labels.labels
         return 1 if whole else max(len(labels.factors), 1)
 
