@@ -87,6 +87,23 @@ def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return x0 + (x1 - x0) * np.clip((0.5 - low) / (high - low), 0, 1)
 
 
+def _divergent(x: np.ndarray, power: int) -> np.ndarray:
+    """Each tail's part of a moment of x, if infinite, or else 0. The first axis is the even grid.
+
+    A sum on a grid is always finite. The integral is not if its terms are still growing at the
+    grid's end, without the bend toward a peak that those of a log-normal have.
+    """
+    unit, middle = (len(x) - 1) // 15, len(x) // 2
+    scores = np.array([1.0, 5.5, 6.5, 7.5])
+    total = np.zeros(x.shape[1:])
+    for side in (-1, 1):
+        gaps = x[middle + side * (scores * unit).astype(int)] - x[middle]
+        near, a, b, c = (power * np.log(np.abs(gaps)).T - scores**2 / 2).T
+        grows = (c > b) & (b > a) & (c - 2 * b + a > -0.3) & (c > near)
+        total += np.where(grows, np.inf * gaps[-1] ** power, 0)
+    return total
+
+
 class PopulationOf:
     """One quantity of an individual."""
 
@@ -224,6 +241,8 @@ class PopulationOf:
             result = _weighted_median(pooled, np.outer(weights, shares).ravel())
         else:
             result = mean if name == "mean" else sd
+            if len(weights) in (_NODES, _FINE_NODES):
+                result = result + _divergent(x, 1 if name == "mean" else 2).sum(axis=1)
         if len(weights) == _NODES:
             # Every other node gives the same mean only if the grid resolves the quantity.
             coarse = average(x[::2], weights[::2] / weights[::2].sum())
