@@ -1,6 +1,7 @@
 """The design as it was understood, in words."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from hierarchy.data.checks import source_name
 from hierarchy.data.design import Design
 from hierarchy.data.gaps import deadline
 from hierarchy.data.scope import Scope, Site
-from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.own import SequentialLikelihood
 from hierarchy.errors import listing
@@ -47,6 +48,23 @@ def _weights(design: Design) -> np.ndarray | float:
     return 1.0 if design.weights is None else design.weights
 
 
+def _trials(design: Design, model: Model, entry: Entry) -> np.ndarray | None:
+    """How many trials each row holds, if the outcome is a count out of a known number."""
+    dist = entry.distribution
+    counted = dist.name in ("Binomial", "BetaBinomial", "Multinomial")
+    if not counted or model.unknowns([dist.parameters["n"]]):
+        return None
+    n = Scope(model, Site.of(design, OBSERVED), {})(dist.parameters["n"]).value
+    return np.where(design.present(entry.name), n * _weights(design), 0)
+
+
+def trial_counts(design: Design, model: Model) -> np.ndarray:
+    """Each individual's trials, whether the table holds them one to a row or as counts."""
+    trials = _trials(design, model, model.outcomes[0]) if len(model.outcomes) == 1 else None
+    each = design.usable() if trials is None else trials
+    return np.rint(np.bincount(design.individuals.codes, each)).astype(int)
+
+
 def _size(design: Design, model: Model) -> str:
     who = design.individuals.codes
     parts = [
@@ -54,12 +72,9 @@ def _size(design: Design, model: Model) -> str:
         _each(np.bincount(who, design.usable()), "row"),
     ]
     for entry in model.outcomes:
-        dist = entry.distribution
-        counted = dist.name in ("Binomial", "BetaBinomial", "Multinomial")
-        if counted and not model.unknowns([dist.parameters["n"]]):
-            n = Scope(model, Site.of(design, OBSERVED), {})(dist.parameters["n"]).value
-            trials = np.bincount(who, np.where(design.present(entry.name), n * _weights(design), 0))
-            parts.append(_each(trials, "trial") + f" for {entry.name}" * (len(model.outcomes) > 1))
+        if (trials := _trials(design, model, entry)) is not None:
+            each = _each(np.bincount(who, trials), "trial")
+            parts.append(each + f" for {entry.name}" * (len(model.outcomes) > 1))
     return ", ".join(parts) + "."
 
 
@@ -74,6 +89,25 @@ def _levels(design: Design, model: Model) -> Iterator[str]:
         if design.levels[level].own is not None:
             examples = listing(design.levels[level].labels[:3], 2)
             yield f'The labels of "{source_name(design, level)}" restart: {examples}'
+    yield from _relations(design, model)
+
+
+def _relations(design: Design, model: Model) -> Iterator[str]:
+    """Labels that restart look just like crossed ones, so the user must see how they were read."""
+    levels = [level for level in (GROUP, *model.per, INDIVIDUAL) if design.size(level) > 1]
+    name = {level: f'"{source_name(design, level)}"' for level in levels}
+    for coarse, fine in combinations(levels, 2):
+        if (coarse, fine) == (GROUP, INDIVIDUAL):
+            continue
+        if design.nests(fine, coarse):
+            yield f"Nested: each {name[fine]} lies in one {name[coarse]}."
+        elif design.nests(coarse, fine):
+            yield f"Nested: each {name[coarse]} lies in one {name[fine]}."
+        else:
+            yield (
+                f"Crossed: {name[fine]} with {name[coarse]}. Each label is one unit throughout; "
+                f'if they restart, pass nested={{"{fine}": "{coarse}"}}.'
+            )
 
 
 def _labels(design: Design, model: Model) -> Iterator[str]:

@@ -38,6 +38,11 @@ class Labels:
         return position_of(label, self.labels, what)
 
 
+def absent(outcome: np.ndarray) -> np.ndarray:
+    """The rows in which it is missing. A vector is missing as a whole."""
+    return np.isnan(outcome if outcome.ndim == 1 else outcome[:, 0])
+
+
 def first_rows(codes: np.ndarray, count: int) -> np.ndarray:
     first = np.full(count, len(codes))
     np.minimum.at(first, codes, np.arange(len(codes)))
@@ -158,8 +163,7 @@ class Design:
 
     def present(self, outcome: str) -> np.ndarray:
         """Whether each row has this outcome."""
-        values = self.outcomes[outcome]
-        return ~np.isnan(values if values.ndim == 1 else values[:, 0])
+        return ~absent(self.outcomes[outcome])
 
     def usable(self) -> np.ndarray:
         """How many of the table's rows with any outcome each row stands for."""

@@ -17,7 +17,7 @@ import pandas as pd
 from hierarchy import ops
 from hierarchy.data.averages import averaged
 from hierarchy.data.checks import NoRows
-from hierarchy.data.design import distinct, first_rows
+from hierarchy.data.design import absent, distinct, first_rows
 from hierarchy.data.factors import factors, product
 from hierarchy.data.labels import factorized
 from hierarchy.data.reader import checked_design
@@ -104,16 +104,12 @@ class _Averaged:
                 each = np.log(size)
             case name:
                 each = np.log(size) / 2 - (np.log(x) if name == "LogNormal" else 0)
-        return np.where(_missing(x), 0.0, each)
+        return np.where(absent(x), 0.0, each)
 
     def resized(self, x: np.ndarray, size: np.ndarray, new: np.ndarray) -> np.ndarray:
         """The outcome that says as much at another size."""
         growth = _SIZES[self.law.__name__][1]
         return (x.T * np.where(size == new, 1, (new / size) ** growth)).T
-
-
-def _missing(x: np.ndarray) -> np.ndarray:
-    return np.isnan(x if x.ndim == 1 else x[:, 0])
 
 
 def _inlined(model: Model, node: Node) -> Node | None:
@@ -185,7 +181,7 @@ class Reducer:
         if not count:
             return Piece(table.frame, self._named(xs), weights, weights)
         keys = [factorized(table.column(key))[0] for key in self.keys if table.matches(key)]
-        sets, first = distinct([*keys, *filter(np.any, map(_missing, xs))], count)
+        sets, first = distinct([*keys, *filter(np.any, map(absent, xs))], count)
         constants = before.log_constants if before else np.zeros(count)
         constants = np.bincount(sets, constants + weights * self._log_constant(xs, sizes))
 

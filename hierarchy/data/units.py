@@ -1,6 +1,7 @@
 """Which group, individual and other unit each row belongs to."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def factorial(factors: Mapping[str, Labels]) -> Labels:
 
 
 def parents_of(model: Model, nested: Any, sources: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The levels within which each level's labels restart."""
+    """The levels within which each level's labels restart. Parents come first."""
     if not isinstance(nested, bool | np.bool_ | Mapping):
         raise ModelError('nested is True, False or a dict such as {"class": "school"}.')
     levels = [level for level in (GROUP, *model.per, INDIVIDUAL) if level in sources]
@@ -56,12 +57,18 @@ def parents_of(model: Model, nested: Any, sources: Mapping[str, Any]) -> dict[st
             for name in {child, *listed} - names.keys():
                 raise ModelError(f'nested= names "{name}", no level. {choices(name, names)}')
             parents[names[child]] = list(dict.fromkeys(names[name] for name in listed))
-            if any(levels.index(p) >= levels.index(names[child]) for p in parents[names[child]]):
+            allowed = levels[: levels.index(names[child])]
+            allowed += [INDIVIDUAL] if names[child] in model.per else []
+            if not set(parents[names[child]]) <= set(allowed):
                 raise ModelError(
                     f'"{child}" cannot be nested in {above!r}: write nested={{finer: coarser}}, '
                     "and list coarser levels first in per=."
                 )
-        return parents
+        try:
+            order = TopologicalSorter(parents).static_order()
+            return {level: parents[level] for level in order if level in parents}
+        except CycleError:
+            raise ModelError(f"nested={nested} goes in a circle. Leave one of them out.") from None
     if not nested:
         return {}
     own = [node for e in model.entries.values() if e.level == INDIVIDUAL for node in e.nodes]

@@ -58,8 +58,9 @@ class Fit:
     def individuals(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each individual and parameter.
 
-        `n` counts the individual's rows. `lower` and `upper` bound an equal-tailed interval of
-        probability `prob`. `unpooled` is the estimate from the individual's own rows alone.
+        `n` counts the individual's rows, or its trials if the one outcome is a count of
+        successes. `lower` and `upper` bound an equal-tailed interval of probability `prob`.
+        `unpooled` is the estimate from the individual's own rows alone.
         """
         self.diagnostics.warn()
         return individuals_table(self, prob)

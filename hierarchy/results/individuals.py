@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hierarchy.data.describing import trial_counts
 from hierarchy.data.forward import varying
 from hierarchy.data.scope import Site
 from hierarchy.description.entries import GROUP, INDIVIDUAL, Entry
@@ -39,12 +40,6 @@ def identities(fit: "Fit") -> dict[str, pd.Index]:
     return columns
 
 
-def row_counts(fit: "Fit") -> np.ndarray:
-    """How many rows with an outcome each individual has."""
-    design = fit.design
-    return np.rint(np.bincount(design.individuals.codes, design.usable())).astype(int)
-
-
 def element_names(fit: "Fit", entry: Entry) -> list[str]:
     elements = product(*(fit.design.coords[dim] for dim in entry.dims))
     return [f"{entry.name}[{', '.join(map(str, e))}]" if e else entry.name for e in elements]
@@ -58,7 +53,7 @@ def individuals_table(fit: "Fit", prob: float) -> pd.DataFrame:
     names = [name for entry in entries for name in element_names(fit, entry)]
     table: dict[str, Any] = {k: labels.repeat(len(names)) for k, labels in identities(fit).items()}
     table["parameter"] = pd.Index(names, dtype=str)[np.tile(np.arange(len(names)), count)]
-    table["n"] = row_counts(fit).repeat(len(names))
+    table["n"] = trial_counts(fit.design, fit.model).repeat(len(names))
     for column in (*_FIGURES, "unpooled") if unpooled else _FIGURES:
         parts = [figures[column].reshape(count, -1) for figures in each]
         table[column] = np.concatenate(parts, axis=1).ravel() if parts else np.empty(0)

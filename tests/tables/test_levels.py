@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import hierarchy as hy
+from hierarchy.data.describing import describe
 from hierarchy.data.reading import read
 
 PUPILS = pd.DataFrame(
@@ -42,14 +43,31 @@ def test_pupils_that_restart_in_each_class_must_be_declared():
     assert design.individuals.labels[[0, 7]].tolist() == ["east/1/1", "west/2/2"]
 
 
-def test_crossed_levels_share_their_labels():
-    model = hy.Model(
-        per={"class": {"c": hy.Normal()}},
-        individual={"theta": hy.Normal()},
-        observed={"x": hy.Normal("theta + c")},
-    )
-    design = read(model, PUPILS, individual="school")
+ADDED = hy.Model(
+    per={"class": {"c": hy.Normal()}},
+    individual={"theta": hy.Normal()},
+    observed={"x": hy.Normal("theta + c")},
+)
+
+
+def test_crossed_levels_share_their_labels_and_the_printout_says_so():
+    design = read(ADDED, PUPILS, individual="school")
     assert (design.size("class"), design.size("individual")) == (2, 2)
+    assert 'Crossed: "school" with "class"' in describe(design, ADDED)
+    assert 'nested={"individual": "class"}' in describe(design, ADDED)
+    design = read(ADDED, PUPILS, individual="school", nested={"individual": "class"})
+    assert 'Nested: each "school" lies in one "class".' in describe(design, ADDED)
+    assert "Crossed" not in describe(design, ADDED)
+
+
+def test_a_level_may_restart_within_individuals_who_restart_within_groups():
+    table = PUPILS.assign(pupil=[1, 2] * 4)
+    roles = {"individual": "pupil", "group": "school"}
+    design = read(ADDED, table, nested={"class": "pupil", "pupil": "school"}, **roles)
+    assert design.levels["class"].labels[[0, 7]].tolist() == ["east/1/1", "west/2/2"]
+    assert 'Nested: each "class" lies in one "pupil".' in describe(design, ADDED)
+    with pytest.raises(hy.ModelError, match="circle"):
+        read(ADDED, table, nested={"class": "pupil", "pupil": "class"}, **roles)
 
 
 def test_a_column_that_varies_within_a_unit_names_the_unit():

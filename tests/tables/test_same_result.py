@@ -229,6 +229,7 @@ def test_counts_in_any_number_of_rows_differ_only_by_the_coefficients(table, pie
     counts = table.groupby(["arm", "id", table.index % pieces])["x"].agg(x="sum", n="size")
     fit = fitted(counts, COUNTS)
     assert means(fit) == pytest.approx(closed_form(table))
+    assert fit.individuals()["n"].equals(fitted(table).individuals()["n"])
     coefficients = np.log(special.comb(counts["n"], counts["x"])).sum()
     assert fit.log_evidence == pytest.approx(fitted(table).log_evidence + coefficients)
 
