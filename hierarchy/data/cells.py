@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hierarchy import ops
 from hierarchy.data.design import Labels
 from hierarchy.data.labels import factorized, text_numbers, texts_of, trimmed, twins
 from hierarchy.data.table import Table
@@ -86,10 +87,20 @@ def parsed(found: pa.Array | pd.Index) -> tuple[np.ndarray, np.ndarray]:
     return values, wrong
 
 
+@ops.quietly
+def _as_typed(singles: np.ndarray) -> np.ndarray:
+    """Single precision's 0.7 as 0.7, so that it equals a deadline or a dose of 0.7 in the model."""
+    scale = 10.0 ** np.clip(5 - np.floor(np.log10(np.abs(singles))), 0, 22)
+    decimals = np.rint(singles * scale) / scale
+    return np.where(decimals.astype(np.float32) == singles, decimals, singles)
+
+
 def as_numbers(table: Table, cells: pd.Series, advice: str = "") -> np.ndarray:
     """A new array of floats, NaN where the cell is empty."""
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, copy=True, na_value=np.nan)
+        if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) == 4:
+            values = _as_typed(values)
     else:
         codes, found = factorized(cells)
         each, text = parsed(found)

@@ -1,5 +1,7 @@
 """What a missing outcome means. In sequential and censored models the user must say."""
 
+from itertools import product
+
 import numpy as np
 
 from hierarchy.data.design import Design
@@ -30,13 +32,21 @@ def check_choice(model: Model, missing: str | None) -> None:
         )
 
 
-def deadline(model: Model, design: Design, entry: Entry) -> np.ndarray | None:
-    """A censored outcome's upper bound in each row, if that is known."""
+def deadline(model: Model, design: Design, entry: Entry, side: str = "upper") -> np.ndarray | None:
+    """A censored outcome's bound in each row, if that is known."""
     dist = _special(entry)
-    upper = dist.parameters.get("upper") if dist and dist.name == "Censored" else None
-    if upper is None or model.unknowns([upper]):
+    bound = dist.parameters.get(side) if dist and dist.name == "Censored" else None
+    if bound is None or model.unknowns([bound]):
         return None
-    return Scope(model, Site.of(design, OBSERVED), {})(upper).value
+    return Scope(model, Site.of(design, OBSERVED), {})(bound).value
+
+
+def meet_bounds(model: Model, design: Design) -> None:
+    """0.7 is censored at "0.001 * 700", though the two differ in their last digit."""
+    for entry, side in product(model.outcomes, ("lower", "upper")):
+        if (bound := deadline(model, design, entry, side)) is not None:
+            x = design.outcomes[entry.name]
+            np.copyto(x, bound, where=np.isclose(x, bound, rtol=1e-15, atol=0))
 
 
 def times_out(entry: Entry, missing: str | None) -> bool:

@@ -9,8 +9,8 @@ import pandas as pd
 from hierarchy.data import checks, ranges, units
 from hierarchy.data import outcomes as observed
 from hierarchy.data.cells import as_labels, as_numbers
-from hierarchy.data.design import Design, Labels, position_of
-from hierarchy.data.gaps import fill_gaps, times_out
+from hierarchy.data.design import Design, Labels, absent, position_of
+from hierarchy.data.gaps import fill_gaps, meet_bounds, times_out
 from hierarchy.data.request import Request
 from hierarchy.data.table import Table
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
@@ -25,6 +25,7 @@ def checked_design(request: Request, table: Table) -> Design:
     checks.check_levels(model, design, table.rows)
     if request.outcomes:
         fill_gaps(model, design, table, request.missing)
+        meet_bounds(model, design)
         checks.check_usable(model, design, table.rows)
     checks.check_order(model, design, table.rows)
     ranges.check_arguments(model, design, table.rows, every_row=not request.outcomes)
@@ -53,9 +54,8 @@ class _Reader:
         named = [level for level in (GROUP, *model.per, INDIVIDUAL) if level in self.sources]
         own = {level: self._level(level) for level in named}
         levels = dict.fromkeys((SHARED, GROUP, *model.per, INDIVIDUAL), units.single(rows)) | own
-        parents = units.parents_of(model, request.nested, self.sources)
-        for level in (level for level in own if level in parents):
-            levels[level] = units.within([levels[p] for p in parents[level]], own[level])
+        for level, parents in units.parents_of(model, request.nested, self.sources).items():
+            levels[level] = units.within([levels[parent] for parent in parents], own[level])
         self._note_success(request.success)
         values = {e.name: self._outcome(e) for e in model.outcomes} if request.outcomes else {}
         numbers, labels = {}, {}
@@ -136,7 +136,7 @@ class _Reader:
             sequential = isinstance(entry.distribution, SequentialLikelihood)
             if times_out(entry, missing) or (sequential and missing == "teach"):
                 return None
-            needed |= _present(values[entry.name])
+            needed |= ~absent(values[entry.name])
         return needed
 
     def _require(self, name: Hashable, gaps: np.ndarray, needed: np.ndarray | None) -> None:
@@ -150,7 +150,7 @@ class _Reader:
         """An outcome that another one rests on may be missing only where that one is too."""
         others = [entry for entry in self._users(name) if entry.random]
         if others and not times_out(self.model.entries[name], self.request.missing):
-            self._require(self.sources[name], ~_present(values[name]), self._needed(name, values))
+            self._require(self.sources[name], absent(values[name]), self._needed(name, values))
 
     def _covariate(
         self, name: str, values: Mapping[str, np.ndarray], needed: np.ndarray | None
@@ -218,7 +218,3 @@ class _Reader:
                     f'"{source}" has the label {label!r} in {self.table.rows(column.codes == code)}'
                     f', which is not one of "{axis}". {choices(label, self.coords[axis], 20)}'
                 ) from None
-
-
-def _present(values: np.ndarray) -> np.ndarray:
-    return ~np.isnan(values if values.ndim == 1 else values[:, 0])

@@ -93,3 +93,17 @@ def test_a_gap_in_a_sequence_teaches_only_if_the_user_says():
 def test_trials_with_the_same_place_in_a_sequence_are_refused():
     with pytest.raises(hy.DataError, match=r'"trial" repeats within "id" 1 \(rows 0, 1\).*reset='):
         fitted(LEARNER, LESSONS.assign(trial=[1, 1, 2], x=0.0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
+def test_single_precision_meets_a_deadline_and_a_dose(dtype):
+    rt = hy.Censored(hy.Exponential("2 if dose == 0.1 else 5"), upper=0.7)
+    table = pd.DataFrame({"rt": [0.7, 0.3, 0], "dose": 0.1}, dtype=dtype).assign(id=1)
+    fit = fitted(hy.Model(observed={"rt": rt}), table)
+    assert fit.log_evidence == pytest.approx(2 * np.log(2) - 2)
+
+
+def test_a_bound_that_is_computed_is_met_despite_rounding():
+    rt = hy.Censored(hy.Exponential(2), lower="0.001 * 9", upper="0.001 * ms")
+    fit = fitted(hy.Model(observed={"rt": rt}), {"id": 1, "rt": [0.009, 0.7], "ms": 700})
+    assert fit.log_evidence == pytest.approx(np.log(-np.expm1(-0.018)) - 1.4)
