@@ -15,13 +15,12 @@ import pandas as pd
 from hierarchy import parallel
 from hierarchy.analysis.contrasts import checked_share
 from hierarchy.analysis.finding import Finding
-from hierarchy.analysis.simulation import Groups, balanced
+from hierarchy.analysis.simulation import Groups, laid_out
 from hierarchy.analysis.studies import Experiment, checked_count, repeated
 from hierarchy.analysis.uniformity import Uniformity, cumulative_counts, cut_points
 from hierarchy.data.design import Design
 from hierarchy.data.likelihood import Likelihood
-from hierarchy.data.reading import read
-from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED, Entry
+from hierarchy.description.entries import GROUP, SHARED, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
 from hierarchy.errors import ModelError, listing
@@ -125,21 +124,8 @@ def calibrate(
     studies, false_alarm = checked_count(studies, 10), checked_share(false_alarm, "false_alarm")
     if whole_number(draws, "draws") * whole_number(chains, "chains") < MAX_RANK:
         raise ModelError(f"Ranks need {MAX_RANK} draws or more, not {draws} × {chains}.")
-    if design is None:
-        people, rows = (10 if size is None else size for size in (individuals, trials))
-        design = balanced(model, people, rows, groups)
-        individual, group = INDIVIDUAL, GROUP if GROUP in design else None
-    elif (individuals, trials) != (None, None) or groups is not None:
-        raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
-    layout = read(
-        model,
-        design,
-        individual=individual,
-        group=group,
-        columns=columns,
-        nested=nested,
-        outcomes=False,
-    )
+    names = {"individual": individual, "group": group, "columns": columns, "nested": nested}
+    _, layout = laid_out(model, design, individuals, trials, groups, names, usual_trials=10)
     study = _Study(Experiment(model, model, layout, method, draws, chains))
     (figures,) = repeated([(study, (as_seed(seed),))], studies, executor, progress).astype(int)
     ranks = pd.DataFrame(figures[:, :-1], columns=_names(model, layout))

@@ -10,9 +10,9 @@ from hierarchy import ops
 from hierarchy.analysis.checking import population, priors, trials
 from hierarchy.analysis.checking.replicates import Measured, Series, Study
 from hierarchy.analysis.checking.verdicts import Statistic, Verdict
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, require_fit, seed_of
 from hierarchy.errors import ModelError, listing
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import Seed
 from hierarchy.results.fit import Fit
 from hierarchy.results.individuals import identities
 
@@ -67,13 +67,12 @@ def check(fit: Fit, *, alpha: float = 0.01, seed: Seed = None) -> Checks:
         alpha: the rate at which each check fails although the model is right.
         seed: left out, the fit's own.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if not isinstance(alpha, numbers.Real) or not _SMALLEST_ALPHA <= alpha <= 0.5:
         raise ModelError(
             f"alpha is a false-alarm rate from {_SMALLEST_ALPHA} to 0.5, not {alpha!r}."
         )
-    rng = np.random.default_rng([fit.seed if seed is None else as_seed(seed), 5])
+    rng = np.random.default_rng([seed_of(fit, seed), 5])
     study = Study(fit, max(_FEWEST_REPLICATES, round(4 / alpha)) - 1, rng)
     result = _checked(study, float(alpha))
     result.warn()

@@ -16,10 +16,10 @@ from hierarchy.analysis.comparing.leaving_out import (
 )
 from hierarchy.analysis.comparing.sameness import matched, measures
 from hierarchy.analysis.expectation import individual_index
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, seed_of
 from hierarchy.description.entries import GROUP
 from hierarchy.errors import ModelError
-from hierarchy.fitting import Seed, as_seed, whole_number
+from hierarchy.fitting import Seed, whole_number
 from hierarchy.results.fit import Fit
 
 _FOLDS = 5
@@ -48,7 +48,7 @@ def compare(
     """
     places = _checked(fits)
     first = next(iter(fits.values()))
-    rng = np.random.default_rng([first.seed if seed is None else as_seed(seed), 6])
+    rng = np.random.default_rng([seed_of(first, seed), 6])
     if folds is None and any(map(needs_folds, fits.values())):
         folds = _FOLDS
     dealt = None if folds is None else _dealt(fits, places, whole_number(folds, "folds", 2), rng)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pandas.api.types import is_list_like
 
+from hierarchy.analysis.finding import require_fit
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball
 from hierarchy.data.design import Design, Labels
@@ -37,8 +38,7 @@ class Contrast:
 
 
 def check_posterior(fit: Any) -> None:
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if not fit.model.gamma:
         raise ModelError(
             "This needs a posterior over γ, but γ is known in this model. Give the group-level "

@@ -15,19 +15,19 @@ from hierarchy.analysis import contrasts
 from hierarchy.analysis.contrasts import Contrast, On
 from hierarchy.analysis.curves import evenly
 from hierarchy.analysis.factors import IMPROPER, Weighing, mass_in_words
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, seed_of
 from hierarchy.analysis.mass.measures import FINE, ROUGH, Measure, Odds, finite_exp
 from hierarchy.analysis.mass.regions import Ball, Comparison
 from hierarchy.description.entries import SHARED
 from hierarchy.errors import ModelError
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import Seed
 from hierarchy.results.fit import Fit
 
 MAX_PAIRED = 50
 _CURVE_POINTS = 16
 _CURVE_QUANTILES = (0.02, 0.16, 0.5, 0.84, 0.98)
 _DEAR_POINTS = 3
-"""How many ε the default curve keeps in the tails, where each takes a second or so to integrate."""
+"""How many ε the default curve keeps of those that take a second or so to integrate."""
 _ALL_BUT = 1e-5
 """An ε that leaves less of the prior's draws outside covers all of it."""
 
@@ -253,7 +253,7 @@ def quiet_test(
         fits, contrast = contrasts.between_fits(fit, a, on, value)
     else:
         fits, contrast = [fit], contrasts.within_fit(fit.model, fit.design, a, b, on, value)
-    stream = fits[0].seed if seed is None else as_seed(seed)
+    stream = seed_of(fits[0], seed)
     proper = all(each.model.proper for each in fits)
     prior = Measure.prior(contrast.probes, stream) if proper else None
     scales = Scales(Measure.posterior(fits, contrast.probes, stream), prior, contrast.sign)
@@ -329,17 +329,15 @@ def epsilon_pairs(
 ) -> EpsilonPairs:
     """`epsilon_test` for every pair of groups. Each pair is weighed on its own."""
     contrasts.check_posterior(fit)
-    ball, level = (
-        contrasts.ball(epsilon, norm),
-        contrasts.tested(fit.model, fit.design, on)[0].level,
-    )
+    ball = contrasts.ball(epsilon, norm)
+    level = contrasts.tested(fit.model, fit.design, on)[0].level
     labels = [] if level == SHARED else list(fit.design.levels[level].labels)
     if not 2 <= len(labels) <= MAX_PAIRED:
         raise ModelError(
             f"Pairs need from 2 to {MAX_PAIRED} groups in which `on` differs, and there are "
             f"{len(labels)}. Use hy.epsilon_test for the comparisons that matter."
         )
-    stream = fit.seed if seed is None else as_seed(seed)
+    stream = seed_of(fit, seed)
     tests = {
         (a, b): quiet_test(fit, a, b, epsilon, on, norm, 0, prior_h0, stream)
         for a, b in combinations(labels, 2)

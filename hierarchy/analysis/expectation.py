@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from hierarchy import ops
+from hierarchy.analysis.finding import require_fit, seed_of
 from hierarchy.data.scope import Site, Values
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.description.nodes import Call, Name, Node
 from hierarchy.errors import DataError, ModelError, distrust, listing
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import Seed
 from hierarchy.results.beliefs import Belief
 from hierarchy.results.decomposition import (
     Batch,
@@ -62,8 +63,7 @@ def expect(
 
 
 def check_fit(fit: Any) -> None:
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     fit.diagnostics.warn()
 
 
@@ -196,7 +196,7 @@ def draw_individuals(
             f"Those draws would hold {size:,} numbers, and the limit is {MAX_VALUES:,}. "
             "Ask for fewer individuals at a time."
         )
-    rng = np.random.default_rng([fit.seed if seed is None else as_seed(seed), *chosen])
+    rng = np.random.default_rng([seed_of(fit, seed), *chosen])
     each = [IndividualQuantity(fit, [Name(entry.name)]) for entry in entries]
     theta = each[0].theta(fit.gamma, chosen, prod(lead), rng)
     site, variables = individual_site(fit, chosen), {}

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from html import escape
 from textwrap import fill
+from typing import Any
 
 import pandas as pd
 
-from hierarchy.errors import distrust
+from hierarchy.errors import ModelError, distrust
+from hierarchy.fitting import Seed, as_seed
 from hierarchy.results.fit import Fit
 
 
@@ -33,6 +35,16 @@ class Finding:
     def warn(self) -> None:
         if self.doubts:
             distrust(" ".join(self.doubts))
+
+
+def require_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+
+
+def seed_of(fit: Fit, seed: Seed) -> int:
+    """Left out, it is the fit's own, so that an analysis repeats exactly."""
+    return fit.seed if seed is None else as_seed(seed)
 
 
 def doubts_of(fit: Fit) -> tuple[str, ...]:

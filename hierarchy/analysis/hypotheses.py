@@ -9,7 +9,7 @@ from scipy import special
 
 from hierarchy.analysis.contrasts import check_posterior, is_number
 from hierarchy.analysis.factors import IMPROPER, Weighing, number_in_words
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, seed_of
 from hierarchy.analysis.mass.density import location_and_spread
 from hierarchy.analysis.mass.measures import Measure, finite_exp
 from hierarchy.analysis.mass.probes import Probe
@@ -17,7 +17,7 @@ from hierarchy.analysis.mass.regions import RELATIONS, Comparison, Intersection,
 from hierarchy.description.entries import SHARED
 from hierarchy.description.nodes import Call, Node
 from hierarchy.errors import ModelError, choices, listing
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import Seed
 from hierarchy.results.fit import Fit
 from hierarchy.results.quantities import Quantity
 
@@ -54,7 +54,7 @@ def hypotheses(
             f'{statements!r:.80}. The name "{REST}" is reserved.'
         )
     shares = None if weights is None else _checked_weights(fit, weights, statements)
-    stream = fit.seed if seed is None else as_seed(seed)
+    stream = seed_of(fit, seed)
     nodes = {name: _statement(fit, text) for name, text in statements.items()}
     weighings = {}
     for name, node in nodes.items():

@@ -116,11 +116,8 @@ def plan(
     """
     check_model(model)
     assumed = _assumed(model, truth)
-    ball, levels, studies = (
-        contrasts.ball(epsilon, norm),
-        interval_levels(prob),
-        checked_count(studies, 2),
-    )
+    ball, levels = contrasts.ball(epsilon, norm), interval_levels(prob)
+    studies = checked_count(studies, 2)
     if not contrasts.is_number(threshold) or not 1 < threshold < np.inf:
         raise ModelError(f"threshold is a Bayes factor above 1, such as 3, not {threshold!r}.")
     if design is not None and (not callable(design) or groups is not None):

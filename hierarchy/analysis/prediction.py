@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from hierarchy import ops, parallel
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, require_fit, seed_of
 from hierarchy.analysis.new_rows import UNSEEN, NewRows
 from hierarchy.analysis.posterior_draws import spaced_draws
 from hierarchy.data import forward
@@ -18,7 +18,7 @@ from hierarchy.data.table import Table, as_frame, is_table
 from hierarchy.description.entries import INDIVIDUAL, OBSERVED, Entry
 from hierarchy.description.nodes import Name
 from hierarchy.errors import DataError, ModelError, choices
-from hierarchy.fitting import Seed, as_seed, whole_number
+from hierarchy.fitting import Seed, whole_number
 from hierarchy.laws import TABLE
 from hierarchy.results.fit import Fit
 from hierarchy.results.individuals import element_names
@@ -56,8 +56,7 @@ def predict(
         draws: how many to make. Left out, one for each of the fit's.
         seed: left out, the fit's own.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of hy.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if not is_table(rows):
         raise DataError(f"predict takes a table of the rows to predict, not {rows!r:.80}.")
     levels, entries = interval_levels(prob), _entries(fit, on)
@@ -67,7 +66,7 @@ def predict(
     count = fit.settings["chains"] * fit.settings["draws"]
     count = count if draws is None else whole_number(draws, "draws", 10)
     _check_size(count, len(future.design) * len(names), len(keys) * len(names))
-    rng = np.random.default_rng([fit.seed if seed is None else as_seed(seed), 8])
+    rng = np.random.default_rng([seed_of(fit, seed), 8])
     drawn, expected = _simulated(future, entries, cells, spaced_draws(fit, count), rng)
     table = keys.iloc[np.repeat(np.arange(len(keys)), len(names))]
     figures = {"quantity": np.tile(names, len(keys))} | _figures(drawn, expected, levels)

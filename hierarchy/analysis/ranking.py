@@ -15,12 +15,13 @@ from hierarchy.analysis.expectation import (
     per_individual,
     probability,
 )
+from hierarchy.analysis.finding import seed_of
 from hierarchy.data.scope import Scope
 from hierarchy.description.entries import GROUP
 from hierarchy.description.nodes import Name, Node
 from hierarchy.description.parser import as_node
 from hierarchy.errors import ModelError, choices
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import Seed
 from hierarchy.results.beliefs import Belief
 from hierarchy.results.decomposition import (
     Batch,
@@ -135,7 +136,7 @@ def ranks(
     quantity = IndividualQuantity(fit, [_scalar(fit, on)], thrifty=True)
     low, high = interval_levels(prob)
     levels, sign = np.array([low, 0.5, high]), 1 if ascending else -1
-    rng = np.random.default_rng(fit.seed if seed is None else as_seed(seed))
+    rng = np.random.default_rng(seed_of(fit, seed))
     fields = fit.design.parent(GROUP) * within_groups
     table, quantiles = np.empty((3, len(fields)), int), None
     for field in np.unique(fields):

@@ -9,12 +9,12 @@ import pandas as pd
 
 from hierarchy.analysis.contrasts import On, check_posterior, is_number
 from hierarchy.analysis.epsilon import EpsilonTest, quiet_test
-from hierarchy.analysis.finding import Finding, doubts_of
+from hierarchy.analysis.finding import Finding, doubts_of, seed_of
 from hierarchy.analysis.rescaling import rescaled
 from hierarchy.description.entries import OBSERVED
 from hierarchy.description.model import Model
 from hierarchy.errors import ModelError, listing
-from hierarchy.fitting import Seed, as_seed, fit_design
+from hierarchy.fitting import Seed, fit_design
 from hierarchy.results.fit import Fit
 from hierarchy.results.summary import interval_levels, summarise, summary_draws
 
@@ -71,7 +71,7 @@ def sensitivity(
     ):
         raise ModelError("A test needs both epsilon= and on=. For estimates alone, pass neither.")
     models = {name: _model(fit.model, prior) for name, prior in _named(fit.model, priors).items()}
-    stream = fit.seed if seed is None else as_seed(seed)
+    stream = seed_of(fit, seed)
     settings = {key: fit.settings[key] for key in ("draws", "chains")}
     fits: dict[str, Fit] = {}
     tests = {}

@@ -47,27 +47,8 @@ def simulate(
     With `truth=True` the result is a pair: the table, and an xarray Dataset of the true values.
     """
     check_model(model)
-    if design is None:
-        table = balanced(
-            model,
-            10 if individuals is None else individuals,
-            1 if trials is None else trials,
-            groups,
-        )
-        individual, group = INDIVIDUAL, GROUP if GROUP in table else None
-    elif (individuals, trials) != (None, None) or groups is not None:
-        raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
-    else:
-        table = as_frame(design).copy()
-    layout = read(
-        model,
-        table,
-        individual=individual,
-        group=group,
-        columns=columns,
-        nested=nested,
-        outcomes=False,
-    )
+    names = {"individual": individual, "group": group, "columns": columns, "nested": nested}
+    table, layout = laid_out(model, design, individuals, trials, groups, names, usual_trials=1)
     rng = np.random.default_rng(as_seed(seed))
     values = forward.draw(model, layout, [*model.latents, *model.outcomes], {}, rng, 1)
     for entry in model.outcomes:
@@ -82,6 +63,27 @@ def simulate(
     drawn = tree["posterior"].to_dataset().isel(chain=0, draw=0, drop=True)
     known = [tree["constant_data"].to_dataset()] if "constant_data" in tree.children else []
     return table, xr.merge([drawn, *known])
+
+
+def laid_out(
+    model: Model,
+    design: Any,
+    individuals: int | None,
+    trials: int | None,
+    groups: Groups,
+    names: Mapping[str, Any],
+    usual_trials: int,
+) -> tuple[pd.DataFrame, Design]:
+    """A new table with no outcomes, and its reading. `names` are the data arguments of `fit`."""
+    if design is None:
+        people = 10 if individuals is None else individuals
+        table = balanced(model, people, usual_trials if trials is None else trials, groups)
+        names = {**names, "individual": INDIVIDUAL, "group": GROUP if GROUP in table else None}
+    elif (individuals, trials) != (None, None) or groups is not None:
+        raise ModelError("Give a design, or individuals=, trials= and groups=, but not both.")
+    else:
+        table = as_frame(design).copy()
+    return table, read(model, table, **names, outcomes=False)
 
 
 def balanced(model: Model, individuals: int, trials: int, groups: Groups) -> pd.DataFrame:

@@ -146,12 +146,10 @@ def series(position: int) -> dict[str, Any]:
     return {"color": colour(position), "marker": MARKERS[position % len(MARKERS)], "markersize": 4}
 
 
-def legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
+def legend(figure: Figure, entries: dict[str, Any]) -> None:
     """Below the panels, where it hides nothing."""
     across = int(np.clip(118 // (max(map(columns_of, entries)) + 8), 1, len(entries)))
-    figure.legend(
-        list(entries.values()), list(entries), loc="outside lower center", ncols=across, title=title
-    )
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=across)
 
 
 def headline(figure: Figure, doubts: Sequence[str], note: str = "") -> None:
