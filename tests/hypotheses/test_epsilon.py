@@ -23,7 +23,6 @@ from hypothesis_cases import (
 from scipy import special, stats
 
 import hierarchy as hy
-from hierarchy.analysis.mass.density import Density
 
 THREE = around(A=1.0, B=0.2, C=-0.1)
 
@@ -221,15 +220,14 @@ def test_a_fit_with_no_posterior_over_gamma_is_refused(model, method):
         hy.epsilon_test(fitted(model, COUNTS, method=method), "A", "B", epsilon=1, on="alpha")
 
 
-def test_a_dear_curve_spans_the_bulk_and_keeps_few_points_in_the_tails(monkeypatch):
-    monkeypatch.setattr(Density, "cheap", False)
+def test_a_large_studys_curve_spans_the_bulk_and_keeps_few_far_points():
     data = around(2000, A=1, B=0)
     test = hy.epsilon_test(fitted(GAUSSIAN, data), "A", "B", epsilon=0.1, on="mu")
     curve = test.curve()
     exact = [gaussian_log_bf01(data["A"], data["B"], e) for e in curve["epsilon"]]
     assert (abs(curve["log_bf01"] - exact) < 4 * curve["log_bf01_error"]).all()
-    bulk = curve["posterior_mass"].between(0.005, 0.995)
-    assert bulk.sum() >= 5 and (~bulk).sum() == 1 + 3 and not curve["bound"].any()
+    assert curve["posterior_mass"].between(0.005, 0.995).sum() >= 5 and not curve["bound"].any()
+    assert (curve["posterior_mass"] < stats.norm.sf(10)).sum() == 1 + 3
 
 
 def test_arrays_and_single_numbers_serve_as_lists():

@@ -9,7 +9,7 @@ from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.mass import slabs, tails
-from hierarchy.analysis.mass.density import Density, Source
+from hierarchy.analysis.mass.density import Density, Source, location_and_spread
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball, Region
 from hierarchy.errors import ModelError, listing
@@ -20,6 +20,7 @@ FINE, ROUGH = 0.03, 0.2
 cheap, and where it is not."""
 
 _FEWEST_HITS = 5
+_FAR = 10
 _LARGEST_LOG = 700.0
 
 
@@ -110,10 +111,13 @@ class Measure:
             return -self._integrated(~region, -counted)
         return self._integrated(region, counted)
 
+    @ops.quietly
     def is_dear(self, region: Region) -> bool:
-        """Whether its odds take an integration, of a density that is slow to evaluate."""
-        slow = self.density is not None and not self.density.cheap
-        return slow and not self.counted(region).is_within(ROUGH)
+        """Whether its odds take a long integration: of a slow density, or far from the draws."""
+        if not self.density or self.counted(region).is_within(ROUGH):
+            return False
+        centre, spread = location_and_spread(region.shortfall(self.draws))
+        return not self.density.cheap or bool(abs(centre) > _FAR * spread)
 
     @ops.quietly
     def counted(self, region: Region) -> Odds:
