@@ -168,11 +168,11 @@ def _nesting(fit: Fit) -> dict[str, Any]:
     """The `nested=` of the fit, read back from its labels, which are "parent/own"."""
     design, nested = fit.design, {}
     order = [level for level in (GROUP, *fit.model.per, INDIVIDUAL) if design.has_axis(level)]
-    for position, level in enumerate(order):
+    for level in order:
         units = design.levels[level]
         if units.own is None:
             continue
-        above = [parent for parent in order[:position] if design.nests(level, parent)]
+        above = [parent for parent in order if parent != level and design.nests(level, parent)]
         for parents in (p for n in range(len(above)) for p in permutations(above, n + 1)):
             labels = units.own.astype(str)
             for parent in reversed(parents):

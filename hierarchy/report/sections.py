@@ -201,7 +201,8 @@ def _individuals(contents: Contents) -> Iterator[Html]:
         else:
             yield tag("p", f"fit.individuals() has all {count:,}.", class_="aside")
     unpooled = " unpooled is the raw estimate, from those rows alone." * ("unpooled" in everyone)
-    yield tag("p", f"n counts an individual's rows.{unpooled}", class_="aside")
+    counts = "n counts an individual's rows, or its trials if a row counts successes."
+    yield tag("p", counts + unpooled, class_="aside")
 
 
 def _tests(contents: Contents) -> Iterator[Html]:

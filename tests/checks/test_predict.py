@@ -153,3 +153,13 @@ def test_the_fits_seed_repeats_the_prediction(fit):
 def test_rows_keep_their_labels_under_a_loosely_matched_header(fit):
     rows = pd.DataFrame({"Who ": ["cy", "ann"], "n": 5, "unused": 0})
     assert hy.predict(fit, rows, draws=10).table.iloc[:, :2].equals(rows[["Who ", "n"]])
+
+
+def test_sessions_that_restart_within_individuals_are_found():
+    model = hy.Model(
+        per={"session": {"level": hy.Normal(0, 10)}}, observed={"x": hy.Normal("level", 0.1)}
+    )
+    table = pd.DataFrame({"who": list("aabb"), "session": [1, 2, 1, 2], "x": [1.0, 2, 3, 4]})
+    fit = hy.fit(model, table, individual="who", nested={"session": "individual"}, seed=1)
+    predicted = hy.predict(fit, table.iloc[[3, 0]]).table["mean"]
+    assert predicted.tolist() == pytest.approx([4, 1], abs=0.02)
