@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from hierarchy import math
 from hierarchy.analysis.calibration import calibrate
 from hierarchy.analysis.checks import check
+from hierarchy.analysis.columns import numbers
 from hierarchy.analysis.comparison import compare
 from hierarchy.analysis.epsilon import epsilon_pairs, epsilon_test
 from hierarchy.analysis.expectation import draw_individuals, expect
@@ -74,8 +75,9 @@ __all__ = [
     "Normal", "Nuts", "Pareto", "Poisson", "Sequential", "StudentT", "Truncated", "Uniform",
     "Weibull", "build", "calibrate", "candidate_scores", "check", "compare", "copy_template",
     "criterion_profile", "draw_individuals", "epsilon_pairs", "epsilon_test", "exceedance",
-    "expect", "fit", "fitted_prior", "hypotheses", "load", "math", "plan", "plot", "predict",
-    "ranks", "report", "save", "select", "sensitivity", "shrinkage", "simulate", "tweedie",
+    "expect", "fit", "fitted_prior", "hypotheses", "load", "math", "numbers", "plan", "plot",
+    "predict", "ranks", "report", "save", "select", "sensitivity", "shrinkage", "simulate",
+    "tweedie",
 ]  # fmt: skip
 
 

@@ -42,7 +42,7 @@ def load():
 
 
 def scaled(table):
-    events, exposure = table[COLUMNS["events"]], table[COLUMNS["exposure"]]
+    events, exposure = (hy.numbers(table, COLUMNS[name]) for name in ("events", "exposure"))
     return model.given(overall=max(events.sum(), 1) / exposure[events.notna()].sum())
 
 

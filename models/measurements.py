@@ -40,7 +40,7 @@ def load():
 
 
 def scaled(table):
-    y = table[COLUMNS["y"]]
+    y = hy.numbers(table, COLUMNS["y"])
     return model.given(centre=y.mean(), scale=y.std())
 
 

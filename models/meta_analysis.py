@@ -44,8 +44,9 @@ def load():
 
 
 def scaled(table):
+    estimate, se = hy.numbers(table, COLUMNS["estimate"]), hy.numbers(table, COLUMNS["se"])
     # A Bayes factor depends on this scale. For a confirmatory test, fix it before seeing the data.
-    return model.given(scale=np.hypot(table[COLUMNS["estimate"]], table[COLUMNS["se"]]).median())
+    return model.given(scale=np.hypot(estimate, se).median())
 
 
 def analyse(table):

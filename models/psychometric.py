@@ -55,7 +55,7 @@ def load():
 
 
 def scaled(table):
-    low, high = table[COLUMNS["level"]].agg(["min", "max"])
+    low, high = hy.numbers(table, COLUMNS["level"]).agg(["min", "max"])
     return model.given(centre=(low + high) / 2, span=high - low)
 
 

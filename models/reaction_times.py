@@ -50,7 +50,7 @@ def load():
 
 
 def scaled(table):
-    return model.given(scale=table[COLUMNS["rt"]].median())
+    return model.given(scale=hy.numbers(table, COLUMNS["rt"]).median())
 
 
 def analyse(table):

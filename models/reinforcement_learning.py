@@ -63,8 +63,8 @@ def load():
 
 
 def scaled(table):
-    payoffs = table[[COLUMNS["payoff_0"], COLUMNS["payoff_1"]]]
-    return model.given(lowest=payoffs.min(axis=None), highest=payoffs.max(axis=None))
+    payoffs = pd.concat(hy.numbers(table, COLUMNS[name]) for name in ("payoff_0", "payoff_1"))
+    return model.given(lowest=payoffs.min(), highest=payoffs.max())
 
 
 def analyse(table):

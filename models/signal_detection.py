@@ -41,7 +41,7 @@ def load():
 
 
 def analyse(table):
-    if not table[COLUMNS["signal"]].isin([0, 1]).all():
+    if not hy.numbers(table, COLUMNS["signal"]).isin([0, 1]).all():
         raise hy.DataError(f'Code "{COLUMNS["signal"]}" as 1 for a signal and 0 for noise.')
     fit = hy.fit(model, table, **LAYOUT, seed=1)
     # EDIT: the two groups, and the largest difference in d′ that does not matter.

@@ -46,7 +46,7 @@ def load():
 
 
 def scaled(table):
-    y, x = table[COLUMNS["y"]], table[COLUMNS["x"]]
+    y, x = hy.numbers(table, COLUMNS["y"]), hy.numbers(table, COLUMNS["x"])
     return model.given(centre=y.mean(), scale=y.std(), x_centre=x.mean(), x_scale=x.std())
 
 

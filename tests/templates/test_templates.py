@@ -233,6 +233,19 @@ def test_priors_follow_the_unit_of_the_data(name):
     np.testing.assert_allclose(after[outcome] * factor, before[outcome], rtol=1e-9)
 
 
+@every
+def test_a_mistyped_column_is_named(name):
+    table, script = example(name), template(name)
+    for column in script.LAYOUT["columns"].values():
+        with pytest.raises(hy.DataError, match=f'no column "{column}".*Did you mean "{column}x"'):
+            script.analyse(table.rename(columns={column: f"{column}x"}))
+
+
+def test_numbers_held_as_text_give_the_same_scale():
+    table = example("measurements")
+    assert scaled("measurements", table.astype(str)) == scaled("measurements", table)
+
+
 def test_a_bandit_needs_only_the_rewards_received():
     script, table = template("reinforcement_learning"), example("reinforcement_learning")
     table = table.assign(reward=np.where(table.chose_right, table.right_pays, table.left_pays))

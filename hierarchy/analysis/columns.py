@@ -1,0 +1,15 @@
+"""`hy.numbers`: a look at a column before the fit, to set a prior's scale."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from hierarchy.data.cells import as_numbers
+from hierarchy.data.table import Table, as_frame
+
+
+def numbers(table: Any, column: Hashable) -> pd.Series:
+    """A column as floats, NaN where it is empty. It is found, read and refused as by `fit`."""
+    cells = Table(as_frame(table), [column])
+    return pd.Series(as_numbers(cells, cells.column(column)), cells.frame.index, name=column)
