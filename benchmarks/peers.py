@@ -62,7 +62,7 @@ def compare(name, rivals, repeats):
     print(f"\n{name}")
     for label, runs in results.items():
         ess, seconds = np.median(runs, axis=0)
-        print(f"  {label:32}{scores[label]:10,.0f} ESS/s  (ESS {ess:5,.0f} in {seconds:.3f} s)")
+        print(f"  {label:36}{scores[label]:10,.0f} ESS/s  (ESS {ess:5,.0f} in {seconds:.3f} s)")
     if len(scores) > 1:
         ratio = scores.pop("hierarchy") / max(scores.values())
         print(f"  {ratio:.1f}× the best peer; the goal is {case.goal:g}×", flush=True)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import nutpie
 import pymc as pm
 
@@ -20,7 +21,10 @@ def written(kind, form, data):
         d = {name: pm.Data(name, values) for name, values in data.items()}
         if kind == "beta":
             alpha, beta = pm.Exponential("alpha", 1), pm.Exponential("beta", 1)
-            if form == "collapsed":
+            if "counts" in d:
+                each = pm.logp(pm.BetaBinomial.dist(alpha=alpha, beta=beta, n=d["n"]), d["k"])
+                pm.Potential("y", d["counts"] * each)
+            elif form == "collapsed":
                 pm.BetaBinomial("y", alpha=alpha, beta=beta, n=d["n"], observed=d["k"])
             else:
                 pm.Binomial(
@@ -51,10 +55,10 @@ def _draws(kind, form, data, tree, seed):
     )
 
 
-def by_nutpie(kind, form, compiled, table, seed):
+def by_nutpie(kind, form, compiled, table, seed, reduce=dict):
     data = merged(kind, table)
     tree = nutpie.sample(
-        compiled.with_data(**data),
+        compiled.with_data(**reduce(data)),
         draws=DRAWS,
         chains=CHAINS,
         cores=CORES,
@@ -78,10 +82,19 @@ def by_sample(kind, form, table, seed):
     return _draws(kind, form, data, tree, seed)
 
 
+def tallied(data):
+    pairs, counts = np.unique([data["k"], data["n"]], axis=1, return_counts=True)
+    return {"k": pairs[0], "n": pairs[1], "counts": counts}
+
+
 def contenders(kind, table):
     data = merged(kind, table)
     # With thousands of subjects the centred form takes minutes, and loses sevenfold.
     for form in FORMS[kind][: 1 if table["subject"].nunique() > 1000 else 2]:
         compiled = nutpie.compile_pymc_model(written(kind, form, data))
         yield f"nutpie compiled, {form}", partial(by_nutpie, kind, form, compiled)
+    if kind == "beta":
+        compiled = nutpie.compile_pymc_model(written(kind, "collapsed", tallied(data)))
+        run = partial(by_nutpie, kind, "collapsed", compiled, reduce=tallied)
+        yield "nutpie compiled, equal rows merged", run
     yield f"pm.sample, {FORMS[kind][0]}", partial(by_sample, kind, FORMS[kind][0])
