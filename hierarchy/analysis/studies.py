@@ -92,7 +92,9 @@ def repeated(
         for part in parallel.slices(count, 1, _STUDIES_PER_TASK)
     ]
     results = []
-    with tqdm(total=total, desc="Studies", delay=1, leave=False, disable=not progress) as bar:
+    # Passing disable=False would override TQDM_DISABLE.
+    hidden = {} if progress else {"disable": True}
+    with tqdm(total=total, desc="Studies", delay=1, leave=False, **hidden) as bar:
         for result in (executor.map if executor else map)(_task, tasks):
             results.append(result)
             bar.update(len(result))

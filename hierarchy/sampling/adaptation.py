@@ -7,6 +7,7 @@ disagree, that is where a second hump hides, too narrow for wide proposals to hi
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,8 @@ COMPONENTS = 5
 FREEDOM = 6.0
 SCOUT_PRIOR_POWER = 0.25
 MAX_ROUNDS = 80
+_CONFLICT = 4.0
+"""With no conflict, the best log likelihood is ½ a dimension above its posterior mean."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class Adaptation:
         self.scout = Mixture.single(*start.overall(), FREEDOM)
         self.rounds = 0
         self._good: list[tuple[np.ndarray, np.ndarray]] = []
-        self._scouted = False
+        self._scouted = self._followed = False
+        self._best_likelihood, self._conflict = -np.inf, 0.0
         self._patches: list[Mixture] = []
 
     def proposal(self, caution: float) -> Mixture:
@@ -114,15 +118,41 @@ class Adaptation:
             self.learn(self.sample(self.batch, 0.15))
         self.log_density = exact
         self._good.clear()
+        self._best_likelihood = -np.inf
 
     def settle(self, good_rounds: int = 2) -> bool:
         """Adapt until this many rounds in a row needed no tempering; False if they never do."""
-        for _ in range(MAX_ROUNDS):
+        settled = self._rounds(good_rounds, MAX_ROUNDS)
+        if settled and self._conflict > self.size / 2 + _CONFLICT and not self._followed:
+            self._follow_the_data()
+            return self._rounds(good_rounds, MAX_ROUNDS)
+        return settled
+
+    def _rounds(self, good_rounds: int, most: int) -> bool:
+        for _ in range(most):
             self.learn(self.sample(self.batch, 0.15))
             # Under an improper prior the scout may have nothing to settle on.
             if len(self._good) >= good_rounds and (self._scouted or len(self._good) > 12):
                 return True
         return False
+
+    def _follow_the_data(self) -> None:
+        """Where the data favour something that the prior shuns, a hump may lie down a funnel.
+
+        One scout cannot get there, so whole searches are made under ever flatter priors. Each goes
+        on while the likelihood still rises.
+        """
+        start = Mixture.of((1, self.body), (1, self.scout))
+        for power in (SCOUT_PRIOR_POWER, SCOUT_PRIOR_POWER**3):
+            search = Adaptation(partial(_flattened, self.log_density, power), start, self.rng)
+            for _ in range(10):
+                before = search._best_likelihood
+                search._rounds(2, 4)
+                if search._best_likelihood < before + 0.5 and len(search._good) > 1:
+                    break
+            self._patches += [search.body, search.scout]
+            start = Mixture.of((1, search.body), (1, search.scout))
+        self._followed = True
 
     @ops.quietly
     def learn(self, sample: Sample) -> None:
@@ -139,6 +169,9 @@ class Adaptation:
         self.scout = _moments(sample.points, weights, self.scout)
 
         weights, whole = tempered(logs, 0.1 * self.batch)
+        valid = np.isfinite(logs)
+        self._best_likelihood = max(self._best_likelihood, sample.log_likelihood[valid].max())
+        self._conflict = self._best_likelihood - weights[valid] @ sample.log_likelihood[valid]
         if whole:
             truncated = np.minimum(weights, count**-0.5)
             self._good.append((sample.points, truncated * effective_size(weights)))
@@ -175,6 +208,13 @@ class Adaptation:
         return Mixture.of(
             *([(len(kept) / wanted, self.body.keeping(kept))] if len(kept) else []), *born
         )
+
+
+def _flattened(
+    log_density: LogDensity, power: float, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    log_prior, log_likelihood = log_density(points)
+    return power * log_prior, log_likelihood
 
 
 def _moments(points: np.ndarray, weights: np.ndarray, before: Mixture) -> Mixture:

@@ -8,7 +8,7 @@ import awkward
 import numpy as np
 import pytest
 from awkward_cases import Problem, log_multinomial, over_rows
-from helpers import LECTURE, fitted, one_row_each
+from helpers import LECTURE, assert_mean, fitted, one_row_each
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -78,9 +78,23 @@ def test_hard_posteriors_match_brute_force_for_forty_seeds(name):
         assert np.abs(awkward.errors(case, fit, grids)).max() < awkward.LIMIT, seed
 
 
-@pytest.mark.parametrize("number", [*range(9), 467, 797])
+@pytest.mark.parametrize("number", [*range(9), 467, 797, 1665, 1712])
 def test_awkward_fits_are_right(number):
     assert awkward.verdict(number) == "right"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_hump_down_a_funnel_far_from_the_prior_is_found(seed):
+    count, se = 40, 1e-4
+    x = 31.2 + np.random.default_rng(0).normal(0, se, count)
+    v = np.linspace(-25, 8, 3301)
+    variance = np.exp(2 * v) + se**2
+    within = (count - 1) * np.log(variance) + count * x.var() / variance
+    between = stats.norm.logpdf(x.mean(), 0, np.sqrt(1 + variance / count))
+    narrow = special.softmax(half_cauchy(v) - within / 2 + between)[v < 0].sum()
+    model = HARD["two humps"].model.replace(m=hy.Normal(0, 1), x=hy.Normal("theta", se))
+    assert 0.05 < narrow < 0.95
+    assert_mean(fitted(model, one_row_each(x=x), seed).idata["posterior"]["s"] < 1, narrow)
 
 
 def test_brute_force_rejects_the_fit_of_another_prior():
