@@ -86,7 +86,7 @@ def test_awkward_fits_are_right(number):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_hump_down_a_funnel_far_from_the_prior_is_found(seed):
     count, se = 40, 1e-4
-    x = 31.2 + np.random.default_rng(0).normal(0, se, count)
+    x = 31.5 + np.random.default_rng(0).normal(0, se, count)
     v = np.linspace(-25, 8, 3301)
     variance = np.exp(2 * v) + se**2
     within = (count - 1) * np.log(variance) + count * x.var() / variance
