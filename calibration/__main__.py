@@ -9,7 +9,16 @@ import importlib
 import sys
 import time
 
-PARTS = ("ranks", "geweke", "epsilon", "awkward", "intervals", "checks", "templates")
+PARTS = (
+    "ranks",
+    "geweke",
+    "epsilon",
+    "awkward",
+    "intervals",
+    "checks",
+    "templates",
+    "template_ranks",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -85,7 +85,9 @@ def repeated(
         one_thread = dict.fromkeys(
             ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"
         )
-        executor = loky.get_reusable_executor(min(parallel.cores(), total // 50), env=one_thread)
+        # loky would take a worker's loading of the compiler for a leak, and restart it.
+        env = one_thread | {"LOKY_MAX_MEMORY_LEAK_SIZE": "2e9"}
+        executor = loky.get_reusable_executor(min(parallel.cores(), total // 50), env=env)
     tasks = [
         (study, seed, range(count)[part])
         for study, seed in studies

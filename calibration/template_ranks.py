@@ -1,0 +1,37 @@
+"""Simulation-based calibration of each template, on the small design that its tests use.
+
+Correct fits fail some check here in at most 1% of runs.
+"""
+
+import runpy
+from functools import partial
+from pathlib import Path
+
+import hierarchy as hy
+
+TESTS = Path(__file__).parents[1] / "tests" / "templates" / "test_templates.py"
+FALSE_ALARM = 0.01
+COMPILE_FREE = ("accuracy", "counts", "choices", "measurements", "meta_analysis")
+
+
+def run(quick=200, compiled=20):
+    tests = runpy.run_path(str(TESTS))
+    cases = tests["CASES"]
+    for seed, name in enumerate(sorted(cases, key=lambda name: name not in COMPILE_FREE)):
+        template, studies = tests["template"](name), quick if name in COMPILE_FREE else compiled
+        found = hy.calibrate(
+            template.model,
+            cases[name].design(partial(tests["study"], name)),
+            **{
+                key: value
+                for key, value in template.LAYOUT.items()
+                if key not in ("success", "missing")
+            },
+            studies=studies,
+            false_alarm=FALSE_ALARM / len(cases),
+            progress=False,
+            seed=seed,
+        )
+        least = found.table["p_value"].min()
+        detail = f"{studies} studies, p = {least:.2g}, {found.unconverged} warned"
+        yield f"ranks of {name}", found.passed, detail
