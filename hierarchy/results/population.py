@@ -13,11 +13,11 @@ from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.data.design import Design, distinct
-from hierarchy.data.merging import inputs
+from hierarchy.data.merging import inputs, placeholders
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, Entry
 from hierarchy.description.model import Model
-from hierarchy.description.nodes import Name, Node
+from hierarchy.description.nodes import Index, Name, Node
 from hierarchy.description.shapes import Shapes
 from hierarchy.errors import ModelError
 from hierarchy.laws import TABLE, Law
@@ -25,6 +25,7 @@ from hierarchy.laws.bounded import BELOW_ONE, Dirichlet
 from hierarchy.laws.positive import SMALLEST, Gamma
 from hierarchy.laws.real import Normal
 from hierarchy.laws.supports import OpenUnit, Positive
+from hierarchy.laws.values import Value
 from hierarchy.laws.wrappers import invert
 from hierarchy.results.beliefs import solve
 
@@ -121,6 +122,12 @@ class PopulationOf:
         self.direct: Entry | None = None
         """The unknown that the quantity is, if its moments given the others are closed-form."""
         roots = [node]
+        self._key: Node | None = None
+        """Which element of `direct` the quantity is."""
+        if isinstance(resolved, Index) and isinstance(base := model.resolved(resolved.base), Name):
+            vector, (key, *_) = model.entries[base.id], resolved.keys
+            if vector in model.theta and vector.ndim == 1 and not isinstance(key, Name):
+                resolved, self._key = base, key
         if isinstance(resolved, Name) and model.entries.get(resolved.id) in model.theta:
             entry = model.entries[resolved.id]
             dist = entry.marginal or entry.distribution
@@ -167,11 +174,15 @@ class PopulationOf:
         compute: Callable = self._closed_form if self.direct else self._integrated
         width = len(site) * (1, 64, 512)[min(len(self.sources), 2)]
         parts = parallel.slices(parallel.draw_count(gamma), width, 2**18)
-        return np.concatenate(
+        found = np.concatenate(
             parallel.each(
                 lambda part: compute(name, parallel.some(gamma, part), site, shares), parts
             )
         )
+        if not (self.direct and self._key):
+            return found
+        labels = self.design.coords[self.direct.dims[0]]
+        return Scope(self.model, site, {}).element(Value(found, 1), self._key, labels).value
 
     def _at_nodes(self, gamma: Values, site: Site, fine: bool) -> tuple[Values, np.ndarray]:
         """The sources, with the axes (nodes, draws, individuals, *event), and their weights."""
@@ -193,7 +204,14 @@ class PopulationOf:
 
     def _closed_form(self, name: str, gamma: Values, site: Site, shares: np.ndarray) -> np.ndarray:
         assert self.direct
-        local, weights = self._at_nodes(gamma, site, fine=False)
+        dist, own = self.direct.distribution, {entry.name for entry in self.sources}
+        centre = [node for key, node in dist.arguments if key == "mu"]
+        if name == "mean" and dist.name == "Normal" and not own & self.model.unknowns(centre):
+            # Only the spread is integrated over, and the mean does not depend on it.
+            stand_ins = placeholders(self.model, self.design)
+            local, weights = {source: stand_ins[source] for source in own}, np.ones(1)
+        else:
+            local, weights = self._at_nodes(gamma, site, fine=False)
         law = Scope(self.model, site, gamma, local).law(self.direct, self.direct.marginal)
         event = self.design.event_shape(self.direct)
         shape = (len(weights), parallel.draw_count(gamma), len(site), *event)

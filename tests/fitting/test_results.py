@@ -60,6 +60,13 @@ def test_a_mean_whose_spread_is_itself_individual_is_student_t():
     assert found["mean(p)"] == pytest.approx(truth.expect(special.expit), abs=2e-3)
 
 
+def test_one_category_of_a_dirichlet_is_beta():
+    found = population({"shares": hy.Dirichlet([1, 2, 5]), "p": "shares[1]"})
+    truth = stats.beta(2, 6)
+    expected = [truth.mean(), truth.std(), truth.median()]
+    assert found[["mean(p)", "sd(p)", "median(p)"]].tolist() == pytest.approx(expected)
+
+
 def test_the_population_is_mixed_over_the_individuals_covariates():
     table = one_row_each(x=[1, 0, 1], age=[0, 0, 3])
     found = population({"z": hy.Normal("age", 1), "p": "invprobit(z)"}, table)

@@ -20,6 +20,7 @@ from hierarchy.families.quadrature.peaks import Peaks
 _STEPS_PER_WIDTH = 1.25
 _BEYOND = 1e-7
 _FINER = 8
+PAIRS_AT_ONCE = 2**17
 _BINS = 2048
 _REJECTION_ROUNDS = 12
 
@@ -150,7 +151,7 @@ class Grid:
                 left = left[np.isnan(again)]
             np.copyto(u[part], found, where=wanted[part])
 
-        parts = parallel.slices(*wanted.shape)
+        parts = parallel.slices(*wanted.shape, PAIRS_AT_ONCE)
         parallel.each(job, list(zip(parts, rng.spawn(len(parts)), strict=True)))
         return u
 

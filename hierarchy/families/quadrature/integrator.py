@@ -15,7 +15,7 @@ from hierarchy.description.nodes import Call, Name, Node, Number
 from hierarchy.families.integrator import Integrator
 from hierarchy.families.quadrature import adaptive
 from hierarchy.families.quadrature.adaptive import Table
-from hierarchy.families.quadrature.grid import Grid
+from hierarchy.families.quadrature.grid import PAIRS_AT_ONCE, Grid
 from hierarchy.families.quadrature.integrand import Integrand, Problem
 from hierarchy.families.quadrature.peaks import STENCIL, Peaks
 from hierarchy.families.quadrature.tabulated import Tabulated
@@ -27,7 +27,7 @@ _MONOTONE = {
     "invlogit", "logit", "invprobit", "probit", "softplus", "tanh", "softmax",
 }  # fmt: skip
 _BOUNDS = ("lower", "upper", "m", "n")
-_PAIRS_AT_ONCE = 4096
+_ADAPTIVE_PAIRS = 4096
 _FEW_ROWS = 8
 _STAND_INS = 12
 _ADAPTIVE_COST = 60
@@ -139,7 +139,7 @@ class Quadrature(Integrator):
             ]
 
         rows = max(int(self.problem.rows.mean()), 1)
-        parts = parallel.slices(len(integrand), rows, _PAIRS_AT_ONCE)
+        parts = parallel.slices(len(integrand), rows, _ADAPTIVE_PAIRS)
         return (result for results in parallel.each(run, parts) for result in results)
 
     def _grids(self, gamma: Values, individuals: np.ndarray) -> Iterator[tuple[np.ndarray, Grid]]:
@@ -157,7 +157,8 @@ class Quadrature(Integrator):
         grids = list(self._grids(gamma, individuals))
         with parallel.one_blas_thread():
             for at, grid in grids:
-                parts = parallel.slices(logs.shape[1], max(len(grid.u), min(len(at), 1024)))
+                width = max(len(grid.u), min(len(at), 1024))
+                parts = parallel.slices(logs.shape[1], width, PAIRS_AT_ONCE)
                 # The first part also tabulates the likelihoods, which the others share.
                 first = grid.log_marginals(parts[0])
                 logs[at] = np.hstack([first, *parallel.each(grid.log_marginals, parts[1:])])
