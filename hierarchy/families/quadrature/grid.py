@@ -151,7 +151,7 @@ class Grid:
                 left = left[np.isnan(again)]
             np.copyto(u[part], found, where=wanted[part])
 
-        parts = parallel.slices(*wanted.shape, PAIRS_AT_ONCE)
+        parts = parallel.slices(len(wanted), wanted.shape[1], PAIRS_AT_ONCE)
         parallel.each(job, list(zip(parts, rng.spawn(len(parts)), strict=True)))
         return u
 
