@@ -39,6 +39,15 @@ def each[T, R](job: Callable[[T], R], parts: Sequence[T]) -> list[R]:
         return list(pool.map(job, parts))
 
 
+def each_seeded(
+    job: Callable[[slice, np.random.Generator], None],
+    parts: Sequence[slice],
+    rng: np.random.Generator,
+) -> None:
+    """A generator for each slice makes the result the same on any number of threads."""
+    each(lambda task: job(*task), list(zip(parts, rng.spawn(len(parts)), strict=True)))
+
+
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()

@@ -148,7 +148,7 @@ def _scores(
     adaptation = Adaptation(lambda z: (np.zeros(len(z)), density(z)), start, rng)
     for attempt in range(_ATTEMPTS):
         sample = adaptation.sample(max(count, 2000) * 2 ** max(attempt - 1, 0), 0.05)
-        weights = np.exp(sample.log_weights() - sample.log_weights().max())
+        weights = sample.weights()
         if effective_size(weights) >= max(count / 4, MIN_ESS) or attempt == _ATTEMPTS - 1:
             break
         adaptation.learn(sample)

@@ -125,16 +125,14 @@ class Conjugate(Integrator):
             for entry in self.model.theta
         }
 
-        def job(task: tuple[slice, np.random.Generator]) -> None:
-            part, generator = task
+        def job(part: slice, generator: np.random.Generator) -> None:
             p = self._parameters(parallel.some(gamma, part), site)
             shape = (part.stop - part.start, len(chosen))
             for name, values in self.family.draw(p, statistics, generator, shape).items():
                 drawn[name][part] = values
 
-        # A generator for each slice makes the result the same on any number of threads.
         parts = parallel.slices(count, len(chosen))
-        parallel.each(job, list(zip(parts, rng.spawn(len(parts)), strict=True)))
+        parallel.each_seeded(job, parts, rng)
         return drawn
 
     def profiles(self) -> tuple[np.ndarray, np.ndarray]:

@@ -38,6 +38,11 @@ class Sample:
         logs = prior_power * self.log_prior + self.log_likelihood - self.log_proposal
         return np.where(np.isfinite(logs), logs, -np.inf)
 
+    def weights(self) -> np.ndarray:
+        """Relative to the largest."""
+        logs = self.log_weights()
+        return np.exp(logs - logs.max())
+
 
 def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))

@@ -66,7 +66,7 @@ class Posterior:
         if self._last is None:
             self._approach()
         else:
-            weights = np.exp(self._last.log_weights() - self._last.log_weights().max())
+            weights = self._last.weights()
             earlier = (len(weights) // chains - WARMUP) // draws
             thinning = max(2 * earlier, int(2 * len(weights) / effective_size(weights)))
             self.adaptation.patch(self._last)
@@ -78,8 +78,9 @@ class Posterior:
         sample = self._last = self.adaptation.sample(chains * (draws * thinning + WARMUP), 0.05)
         logs = sample.log_weights()
         held = metropolis(logs, self.rng, chains, WARMUP)[:, ::thinning].ravel()
-        self._check_representable(sample.points.T[held], sample.log_likelihood[held])
-        return Run(sample.points.T[held], pareto_k(logs), *log_mean(logs))
+        points = sample.points.T[held]
+        self._check_representable(points, sample.log_likelihood[held])
+        return Run(points, pareto_k(logs), *log_mean(logs))
 
     def _approach(self) -> None:
         """The first rounds look far and wide, where exact values are dear and not needed."""

@@ -121,8 +121,7 @@ class Grid:
             np.maximum(ceiling[1:], ceiling[:-1]) + (self.step / prior.guess()[1].min()) ** 2 / 4
         )
 
-        def job(task: tuple[slice, np.random.Generator]) -> None:
-            part, generator = task
+        def job(part: slice, generator: np.random.Generator) -> None:
             logs = self._log_likelihoods(edges[1:] - step / 2, part) + ceiling
             cumulative = np.cumsum(_scaled(logs - logs.max(axis=1, keepdims=True)), axis=1)
             cumulative = np.nan_to_num(cumulative / cumulative[:, -1:])
@@ -152,7 +151,7 @@ class Grid:
             np.copyto(u[part], found, where=wanted[part])
 
         parts = parallel.slices(len(wanted), wanted.shape[1], PAIRS_AT_ONCE)
-        parallel.each(job, list(zip(parts, rng.spawn(len(parts)), strict=True)))
+        parallel.each_seeded(job, parts, rng)
         return u
 
 
