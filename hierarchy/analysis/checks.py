@@ -102,6 +102,7 @@ def _checked(study: Study, alpha: float) -> Checks:
         _identified(fit, _predicted(averages, misfits)),
         note,
         doubts=doubts_of(fit),
+        origins=(fit.fingerprint,),
     )
 
 

@@ -66,7 +66,13 @@ def compare(
     table = _ranked(pointwise[counted], found).join(evidence).rename_axis("model")
     how = "one individual" if dealt is None else f"each of {dealt.max() + 1} folds of individuals"
     reading = "\n".join([_predictive_reading(table, how, int(counted.sum())), *remarks])
-    result = Comparison(table, reading, pointwise, doubts=(*_doubts(fits, found), *doubts))
+    result = Comparison(
+        table,
+        reading,
+        pointwise,
+        doubts=(*_doubts(fits, found), *doubts),
+        origins=tuple(fit.fingerprint for fit in fits.values()),
+    )
     result.warn()
     return result
 

@@ -264,6 +264,7 @@ def quiet_test(
         table=pd.DataFrame([_row(ball, weighing, prior_h0)], index=[contrast.label]),
         reading=_reading(contrast, ball, scales, weighing, prior_h0),
         doubts=(*doubts, *weighing.doubts("H0")),
+        origins=tuple(each.fingerprint for each in fits[:: contrast.sign]),
         label=contrast.label,
         on=contrast.on,
         epsilon=ball.radius,
@@ -353,6 +354,7 @@ def epsilon_pairs(
         table=pd.DataFrame(rows),
         reading="\n".join([opening, *(lines or [IMPROPER])]),
         doubts=tuple(dict.fromkeys(doubt for test in tests.values() for doubt in test.doubts)),
+        origins=(fit.fingerprint,),
         tests=tests,
     )
     result.warn()

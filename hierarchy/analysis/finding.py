@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierarchy.errors import ModelError, distrust
 from hierarchy.fitting import Seed, as_seed
+from hierarchy.results.fingerprint import Fingerprint
 from hierarchy.results.fit import Fit
 
 
@@ -19,6 +20,8 @@ class Finding:
     """A few sentences that a researcher can use."""
     doubts: tuple[str, ...] = field(default=(), kw_only=True)
     """Why it cannot be trusted, if it cannot."""
+    origins: tuple[Fingerprint, ...] = field(default=(), kw_only=True)
+    """The fits that it is about, so that a report can refuse the results of others."""
 
     def __repr__(self) -> str:
         table = self.table.to_string(max_rows=30, float_format="{:.4g}".format)

@@ -94,7 +94,9 @@ def hypotheses(
         )
     doubts = [doubt for name, w in weighings.items() for doubt in w.doubts(f'"{name}"')]
     reading = "\n".join(line.strip() for line in lines + ([] if fit.model.proper else [IMPROPER]))
-    result = Hypotheses(table, reading, doubts=(*doubts_of(fit), *doubts))
+    result = Hypotheses(
+        table, reading, doubts=(*doubts_of(fit), *doubts), origins=(fit.fingerprint,)
+    )
     result.warn()
     return result
 

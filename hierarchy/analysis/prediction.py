@@ -76,6 +76,7 @@ def predict(
         _reading(future, by, prob, expected is not None),
         xr.DataArray(drawn, dims=("draw", "row")),
         doubts=doubts_of(fit),
+        origins=(fit.fingerprint,),
     )
     result.warn()
     return result

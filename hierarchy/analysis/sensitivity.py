@@ -98,6 +98,7 @@ def sensitivity(
         table=table.rename_axis("prior"),
         reading="\n".join([*_reading(table, tests), *_changes(fit.model, models)]),
         doubts=tuple(doubts),
+        origins=(fit.fingerprint,),
         estimates=pd.concat(summaries, names=["prior", "quantity"]),
         lowest=min((test.probability for test in tests.values()), default=None),
         highest=max((test.probability for test in tests.values()), default=None),

@@ -52,7 +52,9 @@ def as_node(thing: Any, *, per_group: bool = False, depth: int = 0) -> Node:
     if isinstance(thing, numbers.Real | np.bool_):
         return _number(thing)
     if isinstance(thing, Mapping) and per_group and thing:
-        labels = (label.item() if isinstance(label, np.number) else label for label in thing)
+        labels = (
+            label.item() if isinstance(label, np.number | np.str_) else label for label in thing
+        )
         return PerGroup(tuple(zip(labels, map(as_node, thing.values()), strict=True)))
     if isinstance(thing, np.ndarray) and thing.ndim == 0:
         return as_node(thing.item())

@@ -2,21 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from hierarchy.analysis.checks import Checks
 from hierarchy.analysis.finding import Finding
 from hierarchy.errors import InferenceWarning, ModelError
+from hierarchy.report.origins import of_another_fit
 from hierarchy.results.fit import Fit
 from hierarchy.results.summary import interval_levels
+
+type Tests = Finding | Iterable[Finding] | Mapping[str, Finding]
+
+_STALE = "is from another fit: the data, the model, the settings or the seed differ."
 
 
 def report(
     fit: Fit,
     path: str | os.PathLike = "report.html",
     *,
-    tests: Finding | Iterable[Finding] = (),
-    checks: bool | Finding = True,
+    tests: Tests = (),
+    checks: bool | Checks = True,
     title: str | None = None,
     prob: float = 0.95,
 ) -> Path:
@@ -26,12 +32,12 @@ def report(
 
     Args:
         tests: results of `hy.epsilon_test`, `hy.hypotheses`, `hy.sensitivity`, `hy.compare` and
-            the like, in the order in which to show them.
+            the like, in the order in which to show them. Those of another fit are refused, unless
+            a dict gives each a heading: the page then says that they are from another fit.
         checks: True runs `hy.check(fit)`. Pass its result instead, or False to leave it out.
         title: left out, it is made of the table's column names.
         prob: the probability of the estimates' intervals.
     """
-    from hierarchy.analysis.checks import Checks
     from hierarchy.report.contents import Contents
     from hierarchy.report.sections import page
 
@@ -40,28 +46,46 @@ def report(
             f"hy.report takes a fit and then a path, not a {type(fit).__name__} first."
         )
     target = _target(path)
-    findings = (
-        list(tests) if isinstance(tests, Iterable) and not isinstance(tests, str) else [tests]
-    )
-    for finding in findings:
+    findings = _named(tests, fit)
+    if not isinstance(checks, bool | Checks):
+        raise ModelError(
+            f"checks is True, False or the result of hy.check, not a {type(checks).__name__}."
+        )
+    if isinstance(checks, Checks) and of_another_fit(checks, fit):
+        raise ModelError(f"checks= {_STALE} Leave it out, and the report runs hy.check(fit).")
+    interval_levels(prob)
+    own_checks = (f for f in findings if isinstance(f, Checks) and not of_another_fit(f, fit))
+    checks = next(own_checks, checks)
+    others = {finding: name for finding, name in findings.items() if finding is not checks}
+    # The page states every doubt, and the fit's own is raised once, below.
+    with warnings.catch_warnings(action="ignore", category=InferenceWarning):
+        text = page(Contents(fit, others, checks, prob), title)
+    target.write_text(text, encoding="utf-8", errors="replace")
+    fit.diagnostics.warn()
+    return target
+
+
+def _named(tests: Tests, fit: Fit) -> dict[Finding, str]:
+    """Each result with the user's heading for it, which is empty for those in a list."""
+    if isinstance(tests, Mapping):
+        pairs = [(finding, str(name)) for name, finding in tests.items()]
+    elif isinstance(tests, Iterable) and not isinstance(tests, str):
+        pairs = [(finding, "") for finding in tests]
+    else:
+        pairs = [(tests, "")]
+    for place, (finding, name) in enumerate(pairs):
         if not isinstance(finding, Finding):
             raise ModelError(
                 "tests is a list of results of hy.epsilon_test, hy.hypotheses, hy.sensitivity and "
                 f"the like, and cannot hold a {type(finding).__name__}."
             )
-    if not isinstance(checks, bool | Checks):
-        raise ModelError(
-            f"checks is True, False or the result of hy.check, not a {type(checks).__name__}."
-        )
-    interval_levels(prob)
-    given = next((finding for finding in findings if isinstance(finding, Checks)), checks)
-    others = tuple(f for f in findings if isinstance(f, Finding) and f is not given)
-    # The page states every doubt, and the fit's own is raised once, below.
-    with warnings.catch_warnings(action="ignore", category=InferenceWarning):
-        text = page(Contents(fit, others, given, prob), title)
-    target.write_text(text, encoding="utf-8", errors="replace")
-    fit.diagnostics.warn()
-    return target
+        if not name and of_another_fit(finding, fit):
+            raise ModelError(
+                f"tests[{place}] ({type(finding).__name__}) {_STALE} Compute it again from this "
+                "fit. To show it as another fit's, give each result a heading: "
+                'tests={"Everyone": test, "Without the outliers": other}.'
+            )
+    return dict(pairs)
 
 
 def _target(path: str | os.PathLike) -> Path:

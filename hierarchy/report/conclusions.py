@@ -14,6 +14,7 @@ from hierarchy.description.nodes import Name, Population
 from hierarchy.plot.words import column, described, percent
 from hierarchy.report.contents import Contents
 from hierarchy.report.markup import Html, joined, number, paragraphs, tag
+from hierarchy.report.origins import provenance
 from hierarchy.results.parameters import Parameter
 
 _MOST_PARAMETERS = 4
@@ -31,7 +32,7 @@ def conclusions(contents: Contents) -> Iterator[Html]:
     if not fit.diagnostics.ok:
         yield _box("doubt", "Do not trust this fit.", *fit.diagnostics.problems)
     for test in contents.tests:
-        yield tag("h3", heading(test))
+        yield from introduced(contents, test, heading(test))
         lines = test.reading.splitlines()
         yield paragraphs("\n".join(lines[:_MOST_LINES]))
         if len(lines) > _MOST_LINES:
@@ -44,6 +45,13 @@ def conclusions(contents: Contents) -> Iterator[Html]:
         yield tag("p", _individuals(contents, parameter))
     yield from _effects(contents)
     yield from _trust(contents)
+
+
+def introduced(contents: Contents, test: Finding, subject: str) -> Iterator[Html]:
+    name = contents.tests[test]
+    yield tag("h3", f"{name}: {subject}" if name else subject)
+    if note := provenance(test, contents.fit):
+        yield _box("caution", note)
 
 
 def heading(test: Finding) -> str:

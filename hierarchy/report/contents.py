@@ -17,7 +17,8 @@ from hierarchy.results.quantities import Quantity
 @dataclass(frozen=True, eq=False)
 class Contents:
     fit: Fit
-    tests: tuple[Finding, ...]
+    tests: dict[Finding, str]
+    """Each with the user's heading for it, or an empty one."""
     wanted_checks: bool | Checks
     prob: float
 

@@ -1,4 +1,4 @@
-"""A paragraph for a paper's methods section, and the versions that it rests on."""
+"""A paragraph for a paper's methods section."""
 
 from hierarchy.analysis.epsilon import EpsilonTest
 from hierarchy.description.distributions import Distribution
@@ -7,6 +7,7 @@ from hierarchy.errors import listing
 from hierarchy.estimation.criteria import NAMED
 from hierarchy.plot.words import column, percent
 from hierarchy.report.contents import Contents
+from hierarchy.report.origins import of_another_fit
 from hierarchy.results.fit import SAMPLERS, Fit
 from hierarchy.results.versions import library_versions
 
@@ -22,7 +23,8 @@ def methods_paragraph(contents: Contents) -> str:
     fit = contents.fit
     sentences = [_data(fit), *_model(fit), _inference(fit), _convergence(fit)]
     sentences.append(_reporting(contents))
-    tests = (test for test in contents.tests if isinstance(test, EpsilonTest))
+    own = (test for test in contents.tests if not of_another_fit(test, fit))
+    tests = (test for test in own if isinstance(test, EpsilonTest))
     sentences += dict.fromkeys(map(_test, tests))
     if (checks := contents.checks) and checks.statistics:
         failed = f"these failed: {', '.join(checks.failed)}" if checks.failed else "none failed"

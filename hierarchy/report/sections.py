@@ -22,7 +22,7 @@ from hierarchy.plot.draws import has_chains, has_energy, joint_unknowns
 from hierarchy.plot.people import MOST_PARAMETERS, raw_and_shrunken
 from hierarchy.plot.populations import over_data
 from hierarchy.plot.words import column, percent
-from hierarchy.report.conclusions import conclusions, heading
+from hierarchy.report.conclusions import conclusions, heading, introduced
 from hierarchy.report.contents import Contents
 from hierarchy.report.markup import Html, document, figure, joined, paragraphs, table, tag
 from hierarchy.report.methods import ignores_hyperprior, methods_paragraph
@@ -207,10 +207,11 @@ def _individuals(contents: Contents) -> Iterator[Html]:
 
 def _tests(contents: Contents) -> Iterator[Html]:
     for test in contents.tests:
-        yield tag("h3", test.label if isinstance(test, EpsilonTest) else heading(test))
+        subject = test.label if isinstance(test, EpsilonTest) else heading(test)
+        yield from introduced(contents, test, subject)
         if test.doubts:
             yield tag("div", *map(paragraphs, test.doubts), class_="doubt")
-        yield paragraphs("\n".join(test.reading.splitlines()[:100]))
+        yield paragraphs(test.reading)
         yield _findings(test)
         if isinstance(test, EpsilonTest):
             yield figure(

@@ -17,6 +17,7 @@ from hierarchy.description.model import Model
 from hierarchy.errors import ModelError, distrust
 from hierarchy.results.diagnostics import Diagnostics
 from hierarchy.results.estimate import summarise_estimate
+from hierarchy.results.fingerprint import Fingerprint, fingerprint
 from hierarchy.results.individuals import individuals_table
 from hierarchy.results.summary import summarise, summary_draws
 from hierarchy.results.tree import from_tree
@@ -117,6 +118,11 @@ class Fit:
     def integrator(self) -> families.Integrator | None:
         """What integrates θ out of this model, if anything can, whichever method ran."""
         return families.integrator(self.model, self.design)
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """By which a result remembers the fit that it came from."""
+        return fingerprint(self)
 
     def __repr__(self) -> str:
         design = describe(self.design, self.model)

@@ -1,0 +1,23 @@
+"""Whether a result is about the report's own fit."""
+
+from hierarchy.analysis.comparison import Comparison
+from hierarchy.analysis.epsilon import EpsilonTest
+from hierarchy.analysis.finding import Finding
+from hierarchy.results.fit import Fit
+
+
+def of_another_fit(finding: Finding, fit: Fit) -> bool:
+    """A plan or a calibration rests on no fit. A comparison names its own, of the same data."""
+    if isinstance(finding, Comparison):
+        return all(origin.outcomes != fit.fingerprint.outcomes for origin in finding.origins)
+    return bool(finding.origins) and fit.fingerprint not in finding.origins
+
+
+def provenance(finding: Finding, fit: Fit) -> str:
+    """What a reader must be told of a result that is not simply this fit's."""
+    if of_another_fit(finding, fit):
+        return "This result is from another fit than the one that this report describes."
+    if isinstance(finding, EpsilonTest) and len(finding.origins) == 2:
+        place = ("first", "second")[finding.origins.index(fit.fingerprint)]
+        return f"This report describes the {place} fit."
+    return ""
