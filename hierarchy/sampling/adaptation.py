@@ -1,8 +1,9 @@
 """Fits a proposal to a posterior of few dimensions, by rounds of importance sampling.
 
-The proposal has three parts. A mixture of Student-t components follows the posterior. A wide t₂
-covers its tails. A scout follows the posterior under a flattened prior: where prior and data
-disagree, that is where a second hump hides, too narrow for wide proposals to hit.
+The body, a mixture of Student-t components, follows the posterior. A wide t₂ covers its tails. A
+scout follows the posterior under a flattened prior: where prior and data disagree, that is where a
+second hump hides, too narrow for wide proposals to hit. Patches cover such places for good: they
+keep their shapes, and only their shares are learnt.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from hierarchy import ops
 from hierarchy.sampling.mixture import Mixture
@@ -90,16 +92,21 @@ class Adaptation:
         self._good: list[tuple[np.ndarray, np.ndarray]] = []
         self._scouted = self._followed = False
         self._best_likelihood, self._conflict = -np.inf, 0.0
-        self._patches: list[Mixture] = []
+        self._patches: dict[Mixture, float] = {}
+        """Each with the share of the posterior that it has been found to cover."""
 
     def proposal(self, caution: float) -> Mixture:
         """`caution` is the share of each of the two parts that look beyond the known posterior."""
         centre, scatter = self.body.overall()
         wide = Mixture.single(centre, 4 * scatter, 2)
-        patches = ((0.02, patch) for patch in self._patches)
-        return Mixture.of(
-            (1 - 2 * caution, self.body), (caution, wide), (caution, self.scout), *patches
-        )
+        known = (((1 - 2 * caution) * share, part) for share, part in self._known())
+        return Mixture.of(*known, (caution, wide), (caution, self.scout))
+
+    def _known(self) -> list[tuple[float, Mixture]]:
+        """The body, then the patches, with their shares. None may starve."""
+        least = 0.3 / max(len(self._patches), 15)
+        patches = [(least + share, patch) for patch, share in self._patches.items()]
+        return [(max(1 - sum(self._patches.values()), 0.2), self.body), *patches]
 
     def patch(self, sample: Sample) -> None:
         """Covers the heaviest points for good. EM would drop a hump with so little mass."""
@@ -108,20 +115,18 @@ class Adaptation:
         narrow = np.minimum(np.diag(scatter), 1.0)
         for point in sample.points.T[np.argsort(sample.log_weights())[-3:]]:
             shapes = (0.3 * scatter, 0.01 * scatter, np.diag(narrow), np.diag(10 * narrow))
-            self._patches.append(Mixture.of(*((1, Mixture.single(point, s, 3)) for s in shapes)))
+            self._patches[Mixture.of(*((1, Mixture.single(point, s, 3)) for s in shapes))] = 0
 
     @ops.quietly
-    def sample(self, count: int, caution: float) -> Sample:
+    def sample(self, count: int, caution: float, rough: LogDensity | None = None) -> Sample:
         proposal = self.proposal(caution)
         points = proposal.draw(self.rng, count)
-        return Sample(points, *self.log_density(points.T), proposal.log_density(points))
+        return Sample(points, *(rough or self.log_density)(points.T), proposal.log_density(points))
 
     def approach(self, rough: LogDensity) -> None:
         """Two rounds on a stand-in for the density. They do not count towards settling."""
-        exact, self.log_density = self.log_density, rough
         for _ in range(2):
-            self.learn(self.sample(self.batch, 0.15))
-        self.log_density = exact
+            self.learn(self.sample(self.batch, 0.15, rough))
         self._good.clear()
         self._best_likelihood = -np.inf
 
@@ -130,6 +135,7 @@ class Adaptation:
         settled = self._rounds(good_rounds, MAX_ROUNDS)
         if settled and self._conflict > self.size / 2 + _CONFLICT and not self._followed:
             self._follow_the_data()
+            self._good.clear()
             return self._rounds(good_rounds, MAX_ROUNDS)
         return settled
 
@@ -145,17 +151,18 @@ class Adaptation:
         """Where the data favour something that the prior shuns, a hump may lie down a funnel.
 
         One scout cannot get there, so whole searches are made under ever flatter priors. Each goes
-        on while the likelihood still rises.
+        on while the likelihood still rises, and leaves a trail of patches down the funnel.
         """
         start = Mixture.of((1, self.body), (1, self.scout))
         for power in (SCOUT_PRIOR_POWER, SCOUT_PRIOR_POWER**3):
             search = Adaptation(partial(_flattened, self.log_density, power), start, self.rng)
-            for _ in range(10):
+            for _ in range(MAX_ROUNDS // 2):
                 before = search._best_likelihood
-                search._rounds(2, 4)
+                search._rounds(2, 2)
+                self._patches[search.body] = 0
                 if search._best_likelihood < before + 0.5 and len(search._good) > 1:
                     break
-            self._patches += [search.body, search.scout]
+            self._patches[search.scout] = 0
             start = Mixture.of((1, search.body), (1, search.scout))
         self._followed = True
 
@@ -177,6 +184,8 @@ class Adaptation:
         valid = np.isfinite(logs)
         self._best_likelihood = max(self._best_likelihood, sample.log_likelihood[valid].max())
         self._conflict = self._best_likelihood - weights[valid] @ sample.log_likelihood[valid]
+        if self._patches:
+            weights = self._left_to_the_body(sample.points, weights)
         if whole:
             truncated = np.minimum(weights, count**-0.5)
             self._good.append((sample.points, truncated * effective_size(weights)))
@@ -191,6 +200,14 @@ class Adaptation:
         self.body = self._renewed(sample.points, weights, points, pooled).refitted(
             points, pooled, 3
         )
+
+    def _left_to_the_body(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """An EM step for the patches' shares, and the weights that they leave unexplained."""
+        logs = [np.log(share) + part.log_density(points) for share, part in self._known()]
+        claimed = np.nan_to_num(special.softmax(logs, axis=0)) * weights
+        self._patches = dict(zip(self._patches, claimed[1:].sum(axis=1), strict=True))
+        left = claimed[0] + 1e-3 * weights
+        return left / left.sum()
 
     def _renewed(
         self, latest: np.ndarray, weights: np.ndarray, points: np.ndarray, pooled: np.ndarray
