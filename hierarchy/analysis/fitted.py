@@ -1,6 +1,6 @@
 """What an empirical fit found: the fitted prior, and how other values of γ compare with it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,10 @@ def fitted_prior(fit: Fit, group: Hashable | None = None) -> Model:
             'Declare it as a vector, used as in "effect[column]". Its estimate is in summary().'
         )
     chosen = None if group is None else groups.find(group, GROUP)
-    if any(note.startswith(POOLING) for note in fit.diagnostics.notes):
+    # A note on pooling in other groups does not concern this one.
+    places = [POOLING] if chosen is None else [f"{POOLING}:", f'"{groups.labels[chosen]}"']
+    notes = (note for note in fit.diagnostics.notes if note.startswith(POOLING))
+    if any(place in note for note in notes for place in places):
         distrust(
             f"{POOLING}: the estimated spread is 0, so under this prior new individuals get the "
             "population's value and intervals of almost no width. Fit old and new together instead."
@@ -83,6 +86,16 @@ def criterion_profile(
         criterion: left out, the fit's own. A fit does not keep a function, so pass that again.
     """
     check_fit(fit)
+    return pd.concat(profiles(fit, parameter, values, criterion), ignore_index=True)
+
+
+def profiles(
+    fit: Fit,
+    parameter: str | None,
+    values: Sequence[float] | None,
+    criterion: str | Callable[..., float] | None,
+) -> Iterator[pd.DataFrame]:
+    """The tables of `criterion_profile`, each computed only when it is asked for."""
     estimate, settings = estimated_gamma(fit), fit.settings
     if settings["candidates"]:
         raise ModelError("This fit chose among candidates. Use hy.candidate_scores.")
@@ -95,7 +108,7 @@ def criterion_profile(
     method = Empirical(criterion or settings["criterion"], settings["bounds"])
     job = Job(fit.model, fit.design, settings["draws"], settings["chains"], fit.seed)
     vars(job)["integrator"] = fit.integrator
-    tables, valid = [], []
+    valid = []
     for region in method.regions(job):
         score, draws = criteria.criterion(region, method.criterion), region.free(fit.gamma)
         (best,) = region.free(estimate)
@@ -106,10 +119,9 @@ def criterion_profile(
             if parameter in (None, name):
                 profile = _Profile(region, score, draws, best, int(column))
                 held = profile.span() if values is None else profile.coordinates(values)
-                tables.append(pd.DataFrame({"parameter": name, **profile.along(held)}))
-    if not tables:
+                yield pd.DataFrame({"parameter": name, **profile.along(held)})
+    if not valid or parameter not in (None, *valid):
         raise ModelError(f'"{parameter}" has no profile. {choices(parameter, valid)}')
-    return pd.concat(tables, ignore_index=True)
 
 
 class _Profile:

@@ -5,11 +5,13 @@ from typing import Any
 import arviz_plots as azp
 import numpy as np
 import xarray as xr
+from arviz_stats.base import array_stats
 from matplotlib import ticker
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from hierarchy import ops
 from hierarchy.analysis.curves import evenly
 from hierarchy.analysis.expectation import check_fit
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
@@ -20,13 +22,13 @@ from hierarchy.plot.style import COLOURS, MARKERS, plain
 from hierarchy.plot.words import column
 from hierarchy.results.diagnostics import convergence
 from hierarchy.results.fit import SAMPLERS, Fit
-from hierarchy.results.parameters import On
+from hierarchy.results.parameters import On, listed
 from hierarchy.results.quantities import Quantity
 
 _MOST_JOINT = 4
 _MOST_POINTS = 2000
 _MOST_CHAIN_PANELS = 6
-_MOST_SCREENED = 100
+_MOST_RANKED = 30
 
 
 def figure_of(collection: Any) -> Figure:
@@ -46,8 +48,8 @@ def unknowns(fit: Fit) -> list[str]:
 
 
 def _quantities(fit: Fit, on: On, default: list[str]) -> list[Quantity]:
-    names = default if on is None else on if isinstance(on, list | tuple) else [on]
-    quantities = [Quantity(fit.model, fit.design, name) for name in names]  # type: ignore[arg-type]
+    names = default if on is None else listed(on)
+    quantities = [Quantity(fit.model, fit.design, name) for name in names]
     for quantity in quantities:
         if quantity.needs_individuals and not all(e.name in fit.values for e in fit.model.theta):
             raise ModelError(f'The fit holds no draws of "{quantity}". Use hy.plot.individual.')
@@ -180,7 +182,7 @@ def chains(fit: Fit, *, kind: str = "rank", on: On = None) -> Figure:
     if kind == "rank" and count == 1:
         raise ModelError('A rank plot compares chains, and this fit has one. Use kind="trace".')
     default = unknowns(fit) or [entry.name for entry in fit.model.theta]
-    names, draws = _worst_mixed(fit, _quantities(fit, on, default))
+    names, draws, among = _worst_mixed(fit, _quantities(fit, on, default))
     data = xr.Dataset({f"v{i}": (("chain", "draw"), x) for i, x in enumerate(draws)})
     data = data.assign_coords(chain=range(count), draw=range(draws.shape[2]))
     across = 2 if len(names) in (2, 4) else 3
@@ -198,27 +200,38 @@ def chains(fit: Fit, *, kind: str = "rank", on: On = None) -> Figure:
     figure = figure_of(collection)
     for axes, name in zip(figure.axes, names, strict=False):
         axes.set_title(plain(name, 90 // across))
-    style.headline(figure, fit.diagnostics.problems)
+    note = f"The {len(names)} least well mixed of {among:,}."
+    style.headline(figure, fit.diagnostics.problems, note * (among > len(names)))
     return figure
 
 
-def _worst_mixed(fit: Fit, quantities: list[Quantity]) -> tuple[list[str], np.ndarray]:
-    """Names, and draws with the axes (variables, chains, draws)."""
-    names, columns = [], []
+@ops.quietly
+def _worst_mixed(fit: Fit, quantities: list[Quantity]) -> tuple[list[str], np.ndarray, int]:
+    """Names, draws with the axes (variables, chains, draws), and how many they were among."""
+    chains = fit.settings["chains"]
+    names, chosen, among = [], [], 0
     for quantity in quantities:
-        values = quantity.evaluate(fit.values)
-        values, labels = values.reshape(len(values), -1), list(quantity.row_names())
-        for place in evenly(len(labels), _MOST_SCREENED):
-            if np.isfinite(values[:, place]).all():
-                names.append(labels[place])
-                columns.append(values[:, place])
-    if not columns:
+        values, labels = quantity.evaluate(fit.values), list(quantity.row_names())
+        each = values.reshape(len(values), -1).T
+        places = np.flatnonzero(np.isfinite(each).all(axis=1))
+        among += len(places)
+        if len(places) > _MOST_RANKED:
+            # The split R-hat needs no sorting, so it can screen thousands.
+            length = len(values) // (2 * chains)
+            halves = each[:, : 2 * chains * length].reshape(len(each), 2 * chains, length)
+            rough = array_stats.rhat(halves, method="identity")
+            places = places[_highest(rough[places], _MOST_RANKED)]
+        names += [labels[place] for place in places]
+        chosen += list(each[places])
+    if not chosen:
         raise ModelError("There are no finite draws to plot. Choose other quantities with on=.")
-    draws = np.reshape(columns, (len(columns), fit.settings["chains"], -1))
-    if len(names) <= _MOST_CHAIN_PANELS:
-        return names, draws
-    worst = np.sort(np.argsort(-convergence(draws)["r_hat"])[:_MOST_CHAIN_PANELS])
-    return [names[place] for place in worst], draws[worst]
+    draws = np.reshape(chosen, (len(chosen), chains, -1))
+    worst = _highest(convergence(draws)["r_hat"], _MOST_CHAIN_PANELS)
+    return [names[place] for place in worst], draws[worst], among
+
+
+def _highest(values: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.argsort(-values)[:count])
 
 
 def has_energy(fit: Fit) -> bool:

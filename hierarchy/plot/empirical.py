@@ -1,19 +1,20 @@
 """The criterion that an empirical fit maximised."""
 
 from collections.abc import Callable
+from itertools import islice
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from hierarchy.analysis.expectation import check_fit
-from hierarchy.analysis.fitted import candidate_scores, criterion_profile
+from hierarchy.analysis.fitted import candidate_scores, profiles
 from hierarchy.description.entries import GROUP
-from hierarchy.errors import ModelError, listing
+from hierarchy.errors import ModelError
 from hierarchy.plot import style
 from hierarchy.plot.people import MOST_GROUPS
 from hierarchy.plot.style import BLUE, INK, PALE, RED, plain
 from hierarchy.results.fit import Fit
-from hierarchy.results.parameters import On
+from hierarchy.results.parameters import On, listed
 
 _MOST_PANELS = 12
 _MOST_CANDIDATES = 25
@@ -41,20 +42,19 @@ def criterion(
     if fit.settings["candidates"]:
         figure, note = _candidates(candidate_scores(fit), name)
     else:
-        chosen = on if isinstance(on, list | tuple) and on else [on]
-        table = pd.concat(criterion_profile(fit, each, criterion=criterion) for each in chosen)  # type: ignore[arg-type]
-        figure, note = _profiles(table, fit.summary()["mean"], name)
+        tables = (t for row in listed(on) for t in profiles(fit, row, None, criterion))
+        found = list(islice(tables, _MOST_PANELS + 1))
+        figure = _profiles(found[:_MOST_PANELS], fit.summary()["mean"], name)
+        note = f"The first {_MOST_PANELS}. Choose others with on=." * (len(found) > _MOST_PANELS)
     style.headline(figure, fit.diagnostics.problems, note)
     return figure
 
 
-def _profiles(table: pd.DataFrame, estimates: pd.Series, name: str) -> tuple[Figure, str]:
-    profiles = dict(list(table.groupby("parameter", sort=False)))
-    shown, rest = list(profiles)[:_MOST_PANELS], list(profiles)[_MOST_PANELS:]
-    figure, panels = style.wrapped_panels(len(shown), 3, 2)
+def _profiles(tables: list[pd.DataFrame], estimates: pd.Series, name: str) -> Figure:
+    figure, panels = style.wrapped_panels(len(tables), 3, 2)
     entries = {}
-    for axes, parameter in zip(panels, shown, strict=True):
-        x, score = profiles[parameter]["value"], profiles[parameter]["score"]
+    for axes, table in zip(panels, tables, strict=True):
+        parameter, x, score = table["parameter"][0], table["value"], table["score"]
         entries[f"{name}, less its peak"] = axes.plot(x, score - score.max(), color=BLUE)[0]
         axes.locator_params(nbins=4)
         if x.min() > 0 and x.max() > 20 * x.min():
@@ -66,7 +66,7 @@ def _profiles(table: pd.DataFrame, estimates: pd.Series, name: str) -> tuple[Fig
         axes.set_title(f"estimate: {estimate:.4g}".replace("inf", "∞"))
         axes.set_xlabel(plain(parameter, 30, 2))
     style.legend(figure, entries)
-    return figure, f"Not shown: {listing(rest)}." if rest else ""
+    return figure
 
 
 def _candidates(table: pd.DataFrame, name: str) -> tuple[Figure, str]:

@@ -16,7 +16,7 @@ from hierarchy.analysis.sensitivity import Sensitivity
 from hierarchy.errors import ModelError, choices
 from hierarchy.plot import style
 from hierarchy.plot.style import BLUE, GREEN, GREY, INK, PALE, plain
-from hierarchy.results.parameters import On
+from hierarchy.results.parameters import On, listed
 
 _MOST_ESTIMATES = 7
 
@@ -145,7 +145,7 @@ def _sensitive(result: Sensitivity, on: On) -> list[str]:
         moved = result.table.sort_values("shift", ascending=False)["moves_most"]
         moments = sorted(known, key=lambda name: not name.startswith(("mean(", "sd(")))
         return list(dict.fromkeys([*filter(None, moved[:2]), *moments]))[:_MOST_ESTIMATES]
-    names = [str(name) for name in (on if isinstance(on, list | tuple) and on else [on])]
+    names = [str(name) for name in listed(on)]
     for name in (name for name in names if name not in known):
         raise ModelError(f'The summary has no row "{name}". {choices(name, known)}')
     return names

@@ -56,7 +56,7 @@ def individual(fit: Fit, label: Hashable = None, *, on: On = None) -> Figure:
     label = "/".join(map(str, label)) if isinstance(label, tuple) else label
     position = 0 if label is None else people.find(label, INDIVIDUAL)
     figure, panels = style.wrapped_panels(len(chosen), 2, 2.5)
-    entries = {}
+    estimates, entries = Estimates(fit), {}
     for axes, parameter in zip(panels, chosen, strict=True):
         after = posterior_curve(fit, parameter, position)
         curves = [after]
@@ -68,8 +68,7 @@ def individual(fit: Fit, label: Hashable = None, *, on: On = None) -> Figure:
             name = "prior: the fitted population" if fit.model.gamma else "prior"
             entries[name] = style.draw_curve(axes, curves[1], GREY, linestyle="--")
         entries["posterior"] = style.draw_curve(axes, after, BLUE, fill=0.2, linewidth=2)
-        raw = (fit.integrator.unpooled() if fit.integrator else {}).get(parameter.entry.name)
-        if raw is not None and np.isfinite(own := parameter.pick(raw)[position]):
+        if np.isfinite(own := estimates.raw(parameter)[position]):
             entries["own data alone"] = axes.axvline(own, color=INK, linestyle=":", linewidth=1.2)
         style.density_axis(axes, curves)
         axes.set_xlabel(plain(described(fit, parameter), 100 // min(len(chosen), 2), 2))

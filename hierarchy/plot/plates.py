@@ -1,12 +1,15 @@
 """The model's plate diagram, laid out here so that it needs no Graphviz."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.bezier import split_path_inout
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 from hierarchy.data.design import Design
@@ -23,7 +26,8 @@ from hierarchy.results.fit import Fit
 _NODE_HEIGHT, _ROW, _GAP, _PAD, _CAPTION, _CHARACTER = 0.42, 0.78, 0.24, 0.14, 0.22, 0.078
 _REACH = 0.07
 _MOST_ACROSS = 7
-_BENDS = sorted(np.arange(-12, 13) / 20, key=abs)
+_BENDS = np.array(sorted(product(np.arange(-10, 11) / 20, repeat=2), key=np.linalg.norm))
+"""How far aside an arrow's two control points may lie, as shares of its length."""
 
 
 @dataclass(eq=False)
@@ -72,18 +76,14 @@ def model(source: Model | Fit) -> Figure:
         corner = box.x0 + 0.08 if left else box.x1 - 0.08, box.y1 - 0.06
         caption = _caption(level, design)
         axes.text(*corner, caption, ha="left" if left else "right", size=8, color="#555555")
-    patches = {node: _draw_node(axes, node) for node in nodes}
+    inside = {node: _draw_node(axes, node).get_path().contains_point for node in nodes}
     for child in nodes:
         for parent in child.parents:
+            _, onward = split_path_inout(_route(parent, child, nodes, whole), inside[parent], 1e-3)
             arrow = FancyArrowPatch(
-                (parent.x, parent.y),
-                (child.x, child.y),
-                patchA=patches[parent],
-                patchB=patches[child],
-                connectionstyle=f"arc3,rad={_bend(parent, child, nodes, whole)}",
+                path=split_path_inout(onward, inside[child], 1e-3)[0],
                 arrowstyle="-|>",
                 mutation_scale=9,
-                shrinkA=0,
                 color="#AAAAAA" if parent.detail.startswith("=") else INK,
                 linewidth=0.8,
                 zorder=2.5,
@@ -217,19 +217,21 @@ def _laid_out(nodes: list[_Node], model: Model, design: Design | None) -> dict[s
     return plates
 
 
-def _bend(parent: _Node, child: _Node, nodes: list[_Node], page: Bbox) -> float:
-    """The least curvature that takes an arrow past the other nodes."""
-    start, end = np.array([parent.x, parent.y]), np.array([child.x, child.y])
-    t = np.linspace(0, 1, 40)[:, None]
-    others = [node.box.padded(0.05) for node in nodes if node not in (parent, child)]
+def _route(parent: _Node, child: _Node, nodes: list[_Node], page: Bbox) -> Path:
+    """The straightest cubic curve that takes an arrow past the other nodes."""
+    start, step = np.array([parent.x, parent.y]), np.array([child.x - parent.x, child.y - parent.y])
+    aside = np.pad(_BENDS, [(0, 0), (1, 1)])[..., None] * step[::-1] * [-1, 1]
+    controls = start + np.linspace(0, 1, 4)[:, None] * step + aside
+    t = np.linspace(0, 1, 80)[:, None]
+    curves = ([1, 3, 3, 1] * t ** np.arange(4) * (1 - t) ** np.arange(4)[::-1]) @ controls
+    x, y = np.moveaxis(curves, -1, 0).copy()
 
-    def hits(bend: float) -> int:
-        control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
-        path = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
-        astray = len(path) - page.count_contains(path)
-        return astray + sum(box.count_contains(path) for box in others)
+    def within(box: Bbox) -> np.ndarray:
+        return ((box.x0 < x) & (x < box.x1) & (box.y0 < y) & (y < box.y1)).sum(axis=1)
 
-    return min(_BENDS, key=hits)
+    others = (node.box.padded(0.04) for node in nodes if node not in (parent, child))
+    best = np.argmin(sum(map(within, others), -within(page)))
+    return Path(controls[best], [Path.MOVETO, *[Path.CURVE4] * 3])
 
 
 def _rounded(box: Bbox, radius: float, **look: object) -> FancyBboxPatch:

@@ -19,6 +19,7 @@ from hierarchy.plot.style import GREY, INK, PALE, plain
 from hierarchy.plot.words import column, described, percent
 from hierarchy.results.fit import Fit
 from hierarchy.results.parameters import Estimates, On
+from hierarchy.results.summary import interval_levels
 
 type Groups = Hashable | Sequence[Hashable]
 
@@ -62,6 +63,7 @@ def over_data(estimates: Estimates, on: On = None, groups: Groups = None) -> Fig
             "Individuals under a flat prior come from no population. "
             "hy.plot.individuals(fit) shows their estimates."
         )
+    interval_levels(estimates.prob)
     shown, left_out = chosen_groups(fit, groups, MOST_GROUPS)
     members = [np.flatnonzero(design.parent(GROUP) == group) for group in shown]
     height = 1.3 + len(shown) * (1.9 if len(shown) == 1 else 1.25 if len(shown) < 5 else 0.72)
@@ -71,9 +73,9 @@ def over_data(estimates: Estimates, on: On = None, groups: Groups = None) -> Fig
     if fit.model.gamma:
         entries[f"its {percent(estimates.prob)} band"] = Patch(color=first, alpha=0.25, linewidth=0)
     for panels, parameter in zip(grid.T, chosen, strict=True):
-        table = estimates.of(parameter)
-        raw = np.isfinite(table["unpooled"]).any()
-        values = table["unpooled" if raw else "mean"].to_numpy()
+        values = estimates.raw(parameter)
+        if not (raw := np.isfinite(values).any()):
+            values = estimates.of(parameter)["mean"].to_numpy()
         curves = [population_curve(fit, parameter, these, estimates.prob) for these in members]
         panels[-1].locator_params(axis="x", nbins=max(9 // len(chosen), 3))
         ends = _ends(values[np.concatenate(members)], curves)

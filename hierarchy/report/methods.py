@@ -97,6 +97,8 @@ def _inference(fit: Fit) -> str:
         )
     if fit.method == "gibbs":
         kept = f", keeping one sweep in {settings['thinning']}" * (settings["thinning"] > 1)
+        if interwoven := settings.get("interwoven"):
+            kept += f", interweaving centred and non-centred draws of {', '.join(interwoven)}"
         return (
             f"We used Gibbs sampling in PyMC {used['pymc']}: {draws} after {settings['tune']:,} "
             f"tuning sweeps{kept}."

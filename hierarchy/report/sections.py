@@ -272,7 +272,8 @@ def _diagnostics(contents: Contents) -> Iterator[Html]:
         yield figure(
             partial(plot.chains, fit),
             "ArviZ's rank plot, with a line for each chain. "
-            "Flat lines mean that the chains agree, and a p below α that they may not.",
+            "Flat lines mean that the chains agree, and a p below α that they may not. Among "
+            "hundreds of unknowns, a few such p arise by chance.",
         )
     if has_chains(fit) and (fit.settings["chains"] == 1 or not fit.diagnostics.ok):
         yield figure(

@@ -48,13 +48,13 @@ def element_names(fit: "Fit", entry: Entry) -> list[str]:
 def individuals_table(fit: "Fit", prob: float) -> pd.DataFrame:
     levels, entries = interval_levels(prob), shown_entries(fit)
     count = len(fit.design.individuals)
-    unpooled = fit.integrator.unpooled() if fit.integrator else {}
-    each = [_figures(fit, entry, levels) | _unpooled(fit, entry, unpooled) for entry in entries]
+    known = fit.integrator.unpooled() if fit.integrator else {}
+    each = [_figures(fit, e, levels) | {"unpooled": unpooled(fit, e, known)} for e in entries]
     names = [name for entry in entries for name in element_names(fit, entry)]
     table: dict[str, Any] = {k: labels.repeat(len(names)) for k, labels in identities(fit).items()}
     table["parameter"] = pd.Index(names, dtype=str)[np.tile(np.arange(len(names)), count)]
     table["n"] = trial_counts(fit.design, fit.model).repeat(len(names))
-    for column in (*_FIGURES, "unpooled") if unpooled else _FIGURES:
+    for column in (*_FIGURES, "unpooled") if known else _FIGURES:
         parts = [figures[column].reshape(count, -1) for figures in each]
         table[column] = np.concatenate(parts, axis=1).ravel() if parts else np.empty(0)
     return pd.DataFrame(table, copy=False)
@@ -74,10 +74,10 @@ def _figures(fit: "Fit", entry: Entry, levels: tuple[float, float]) -> dict[str,
     return dict(zip(_FIGURES, (mean, sd, lower, upper), strict=True))
 
 
-def _unpooled(fit: "Fit", entry: Entry, known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def unpooled(fit: "Fit", entry: Entry, known: dict[str, np.ndarray]) -> np.ndarray:
     """A derived entry has an unpooled estimate if everything that it rests on has one."""
     quantity = IndividualQuantity(fit, [Name(entry.name)])
     if not fit.model.unknowns(quantity.nodes) <= known.keys():
-        return {"unpooled": np.full(fit.design.shape(entry), np.nan)}
+        return np.full(fit.design.shape(entry), np.nan)
     with np.errstate(all="ignore"):
-        return {"unpooled": quantity.evaluate({}, known, Site.of(fit.design, INDIVIDUAL), ())}
+        return quantity.evaluate({}, known, Site.of(fit.design, INDIVIDUAL), ())

@@ -11,9 +11,14 @@ import pandas as pd
 from hierarchy.description.entries import Entry
 from hierarchy.errors import ModelError, choices
 from hierarchy.results.fit import Fit
-from hierarchy.results.individuals import element_names, individuals_table, shown_entries
+from hierarchy.results.individuals import element_names, individuals_table, shown_entries, unpooled
 
 type On = str | Sequence[str] | None
+
+
+def listed(on: On) -> list[Any]:
+    """An empty list stays whole, so that it is refused as a name."""
+    return list(on) if isinstance(on, list | tuple) and on else [on]
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def parameters(fit: Fit, on: On = None) -> list[Parameter]:
     if on is None:
         return every
     chosen = []
-    for name in on if isinstance(on, list | tuple) and on else [on]:
+    for name in listed(on):
         unquoted = str(name).replace("['", "[").replace("']", "]")
         found = [p for p in every if {name, unquoted} & {p.name, p.entry.name}]
         if not found:
@@ -61,6 +66,14 @@ class Estimates:
     @cached_property
     def table(self) -> pd.DataFrame:
         return individuals_table(self.fit, self.prob)
+
+    @cached_property
+    def _unpooled(self) -> dict[str, np.ndarray]:
+        return self.fit.integrator.unpooled() if self.fit.integrator else {}
+
+    def raw(self, parameter: Parameter) -> np.ndarray:
+        """The table's `unpooled`, without the cost of the rest of it."""
+        return parameter.pick(unpooled(self.fit, parameter.entry, self._unpooled))
 
     def of(self, parameter: Parameter) -> pd.DataFrame:
         """A row for each individual, in the design's order. `unpooled` may be all NaN."""

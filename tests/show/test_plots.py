@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import combinations
 
 import matplotlib.pyplot as plt
@@ -244,3 +245,31 @@ def test_a_mistake_is_explained_and_leaves_no_figure_open(draw, message):
     with pytest.raises((hy.ModelError, hy.DataError), match=message):
         draw()
     assert not plt.get_fignums()
+
+
+def test_one_stuck_chain_is_found_among_many_unknowns():
+    table = pd.DataFrame({"who": range(150), "x": np.arange(150) % 2})
+    fit = hy.fit(ACCURACY, table, individual="who", seed=1)
+    idata = fit.idata.copy(deep=True)
+    idata["posterior"]["theta"].values[0, :, 1] /= 2
+    figure = hy.plot.chains(replace(fit, idata=idata), kind="trace", on="theta")
+    assert "theta[1]" in [axes.get_title("left") for axes in figure.axes]
+    assert figure.get_suptitle() == "The 6 least well mixed of 150."
+
+
+def test_a_derived_parameter_has_its_raw_estimate():
+    model = hy.Model(
+        individual={"p": hy.Beta(4, 2), "odds": "p / (1 - p)"}, observed={"x": hy.Bernoulli("p")}
+    )
+    *_, raw = hy.plot.individual(hy.fit(model, [1, 0, 0, 0], seed=1), on="odds").axes[0].lines
+    assert raw.get_xdata()[0] == pytest.approx(1 / 3)
+
+
+def test_an_arrow_goes_round_the_nodes_in_its_way():
+    chain = {"a": hy.Normal(0, 1), "b": hy.Normal("a", 1), "c": hy.Normal("a + b", 1)}
+    (axes,) = hy.plot.model(hy.Model(group=chain, observed={"x": hy.Normal("a + c", 1)})).axes
+    nodes = [p.get_path() for p in axes.patches if isinstance(p, FancyBboxPatch) and p.get_fill()]
+    for arrow in (patch for patch in axes.patches if isinstance(patch, FancyArrowPatch)):
+        _, (shaft, _), *_ = arrow.get_path().iter_bezier()
+        points = shaft(np.linspace(0.03, 0.97, 200))
+        assert not any(node.contains_points(points).any() for node in nodes)
