@@ -241,8 +241,12 @@ def quiet_test(
     value: Any,
     prior_h0: float | None,
     seed: Seed,
+    sibling: EpsilonTest | None = None,
 ) -> EpsilonTest:
-    """`epsilon_test`, which leaves any warning to the caller."""
+    """`epsilon_test`, which leaves any warning to the caller.
+
+    `sibling` is the same test of another pair of groups, whose prior may serve this one too.
+    """
     contrasts.check_posterior(fit)
     ball = contrasts.ball(epsilon, norm)
     prior_h0 = None if prior_h0 is None else contrasts.checked_share(prior_h0, "prior_h0")
@@ -254,8 +258,11 @@ def quiet_test(
     else:
         fits, contrast = [fit], contrasts.within_fit(fit.model, fit.design, a, b, on, value)
     stream = seed_of(fits[0], seed)
-    proper = all(each.model.proper for each in fits)
-    prior = Measure.prior(contrast.probes, stream) if proper else None
+    prior = None
+    if sibling and contrast.probes[0].alone:
+        prior = sibling._scales.prior
+    elif all(each.model.proper for each in fits):
+        prior = Measure.prior(contrast.probes, stream)
     scales = Scales(Measure.posterior(fits, contrast.probes, stream), prior, contrast.sign)
     weighing = scales.weigh(ball, FINE)
     factor = weighing.factor
@@ -338,13 +345,10 @@ def epsilon_pairs(
             f"Pairs need from 2 to {MAX_PAIRED} groups in which `on` differs, and there are "
             f"{len(labels)}. Use hy.epsilon_test for the comparisons that matter."
         )
-    stream = seed_of(fit, seed)
-    tests = {
-        (a, b): quiet_test(fit, a, b, epsilon, on, norm, 0, prior_h0, stream)
-        for a, b in combinations(labels, 2)
-    }
+    stream, tests, test = seed_of(fit, seed), {}, None
     rows, lines = [], []
-    for (a, b), test in tests.items():
+    for a, b in combinations(labels, 2):
+        test = tests[a, b] = quiet_test(fit, a, b, epsilon, on, norm, 0, prior_h0, stream, test)
         estimate = zip(("difference", "lower", "upper"), _estimate(ball, test._scales), strict=True)
         rows.append({"a": a, "b": b, **dict(estimate), **_row(ball, test._weighing, prior_h0)})
         if fit.model.proper:

@@ -137,7 +137,7 @@ class NewRows:
             filled = np.empty((len(draws), *design.shape(entry)))
             filled[:, seen] = x if entry.level == INDIVIDUAL else x[:, found[seen]]
             if not seen.all():
-                fresh = _only(design, entry.level, ~seen)
+                fresh = one_row_each(design, entry.level, ~seen)
                 cut = {
                     name: v[:, ~seen] if fit.model.entries[name].level == entry.level else v
                     for name, v in values.items()
@@ -148,7 +148,7 @@ class NewRows:
         return values
 
 
-def _only(design: Design, level: str, wanted: np.ndarray) -> Design:
+def one_row_each(design: Design, level: str, wanted: np.ndarray) -> Design:
     """One row for each wanted unit of a level, which then has no other units."""
     units = design.levels[level]
     part, _ = restricted(design, units.first[wanted])

@@ -35,6 +35,8 @@ class Source:
         entries = model.gamma if self.integrator else self.probe.ancestors
         if design.size(GROUP) == 1 or any(entry.level != GROUP for entry in entries):
             return [Space(model, design, entries)]
+        if self.probe.alone:
+            return [Space(model, design, entries, group) for group in sorted(self.probe.weights)]
         few = parallel.some(self.values, slice(200))
         before = self.probe(few)
 
@@ -52,6 +54,8 @@ class Source:
         """The probe, at values from each of the spaces."""
         if self.spaces[0].group is None:
             return self.probe(parts[0])
+        if alone := self.probe.alone:
+            return alone({name: np.hstack([p[name].value for p in parts]) for name in parts[0]})
         count = parallel.draw_count(parts[0])
         values = {name: np.repeat(self.values[name][:1], count, axis=0) for name in parts[0]}
         for space, part in zip(self.spaces, parts, strict=True):

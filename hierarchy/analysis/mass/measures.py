@@ -1,15 +1,15 @@
 """The prior or posterior distribution of some measured numbers, and the odds of any region."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.mass import slabs, tails
-from hierarchy.analysis.mass.density import Density, Source, location_and_spread
+from hierarchy.analysis.mass.density import Density, Source, around, location_and_spread
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball, Region
 from hierarchy.errors import ModelError, listing
@@ -20,6 +20,7 @@ FINE, ROUGH = 0.03, 0.2
 cheap, and where it is not."""
 
 _FEWEST_HITS = 5
+_HITS_TO_START_FROM = 100
 _FAR = 10
 _LARGEST_LOG = 700.0
 
@@ -65,6 +66,7 @@ class Measure:
         self, draws: np.ndarray, chains: int | None, sources: Sequence[Source], seed: Sequence[int]
     ) -> None:
         self.draws, self.chains, self.sources, self.seed = draws, chains, sources, seed
+        self._odds: dict[tuple[Region, float], Odds] = {}
 
     @classmethod
     def posterior(cls, fits: Sequence[Fit], probes: Sequence[Probe], seed: int) -> "Measure":
@@ -83,6 +85,7 @@ class Measure:
 
     @classmethod
     def prior(cls, probes: Sequence[Probe], seed: int) -> "Measure":
+        probes = [probe.alone or probe for probe in probes]
         rng, count = np.random.default_rng([seed, 2]), min(p.affordable_draws for p in probes)
         draws = _checked(
             np.sum([p.prior_draws(rng, count) for p in probes], axis=0), probes, "prior"
@@ -102,6 +105,11 @@ class Measure:
         return tails.normaliser(self.density, np.random.default_rng([*self.seed, 1]))
 
     def odds(self, region: Region, tolerance: float = FINE) -> Odds:
+        if (region, tolerance) not in self._odds:
+            self._odds[region, tolerance] = self._found(region, tolerance)
+        return self._odds[region, tolerance]
+
+    def _found(self, region: Region, tolerance: float) -> Odds:
         counted = self.counted(region)
         if counted.is_within(tolerance) or not self.density:
             return counted
@@ -142,14 +150,15 @@ class Measure:
         by_chain = x[: len(x) // self.chains * self.chains].reshape(self.chains, -1).astype(float)
         return float(np.clip(np.nan_to_num(array_stats.ess(by_chain, method=method)), 2, len(x)))
 
+    @ops.quietly
     def _integrated(self, region: Region, counted: Odds) -> Odds:
         """The odds of the rarer side; `counted` if integration cannot better it."""
         assert self.density
         if not (whole := self._normaliser):
             return counted
         rng, hits = np.random.default_rng([*self.seed, 2]), region.holds(self.draws).sum()
-        for method in _methods(self.density, region, rng):
-            if (part := method()) and part.log - whole[0] < -0.1:
+        for part in _integrals(self.density, region, rng):
+            if part and part.log - whole[0] < -0.1:
                 found = Odds.of_mass(part.log - whole[0], float(np.hypot(part.error, whole[1])))
                 # Draws in a region that seems all but empty show that the search missed a hump.
                 if counted.side:
@@ -161,15 +170,21 @@ class Measure:
         return counted
 
 
-def _methods(
+def _integrals(
     density: Density, region: Region, rng: np.random.Generator
-) -> list[Callable[[], tails.Integral | None]]:
-    """The ways to integrate, with the likelier to succeed first."""
-    plain = partial(tails.within, density, region, rng)
-    if not (isinstance(region, Ball) and (slab := slabs.Slab.of(density, region, rng))):
-        return [plain]
-    sliding = partial(slabs.within, slab, rng)
-    return [sliding, plain] if slab.is_thin(rng) else [plain, sliding]
+) -> Iterator[tails.Integral | None]:
+    """The result of each way to integrate, with the quicker and the likelier to succeed first."""
+    inside = density.draws[region.holds(density.measure(density.draws))]
+    if len(inside) >= _HITS_TO_START_FROM:
+        # So many draws show every hump that matters, and no search from afar is needed.
+        yield tails.within(density, region, [around(inside, 1.2)], rng)
+    slab = slabs.Slab.of(density, region, rng) if isinstance(region, Ball) else None
+    thin = slab and slab.is_thin(rng)
+    if slab and thin:
+        yield slabs.within(slab, rng)
+    yield tails.within(density, region, density.starts, rng)
+    if slab and not thin:
+        yield slabs.within(slab, rng)
 
 
 def _checked(draws: np.ndarray, probes: Sequence[Probe], which: str) -> np.ndarray:

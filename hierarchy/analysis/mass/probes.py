@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from hierarchy import ops, parallel
+from hierarchy.analysis.new_rows import one_row_each
 from hierarchy.data import forward
 from hierarchy.data.design import Design
 from hierarchy.data.scope import Values
-from hierarchy.description.entries import INDIVIDUAL, Entry
+from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
 from hierarchy.description.model import Model
-from hierarchy.description.nodes import Node, Population
+from hierarchy.description.nodes import Index, Node, PerGroup, Population
 from hierarchy.laws.positive import SMALLEST
 from hierarchy.results.population import PopulationOf
 from hierarchy.results.quantities import Quantity
@@ -35,8 +36,7 @@ class Probe:
 
     def __reduce__(self) -> tuple:
         # A quantity holds read-only views of its model, which the standard pickle refuses.
-        nodes = [quantity.node for quantity in self.quantities]
-        return _rebuilt, (self.model, self.design, nodes, self.weights, self.offset)
+        return _rebuilt, (self.model, self.design, self.nodes, self.weights, self.offset)
 
     @property
     def model(self) -> Model:
@@ -45,6 +45,36 @@ class Probe:
     @property
     def design(self) -> Design:
         return self.quantities[0].design
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [quantity.node for quantity in self.quantities]
+
+    @cached_property
+    def alone(self) -> "Probe | None":
+        """The same probe in a study of its own groups only; None if anything tells groups apart.
+
+        Its cost does not grow with the study, and its prior is the same for any choice of groups.
+        """
+        model, design = self.model, self.design
+        above = [n for e in model.entries.values() if e.level != OBSERVED for n in e.nodes]
+        nodes = [*above, *self.nodes]
+        if (
+            model.per
+            or any(quantity.level != GROUP for quantity in self.quantities)
+            or model.sources(nodes) != model.unknowns(nodes)
+            or any(isinstance(part, PerGroup) for node in nodes for part in node.walk())
+            or any(
+                isinstance(part, Index) and Quantity(model, design, part).level == SHARED
+                for node in self.nodes
+                for part in node.walk()
+            )
+        ):
+            return None
+        groups = sorted(self.weights)
+        own = one_row_each(design, GROUP, np.isin(np.arange(design.size(GROUP)), groups))
+        weights = {at: self.weights[group] for at, group in enumerate(groups)}
+        return _rebuilt(model, own, self.nodes, weights, self.offset)
 
     @ops.quietly
     def __call__(self, values: Values) -> np.ndarray:
@@ -64,7 +94,7 @@ class Probe:
     def ancestors(self) -> list[Entry]:
         """The unknowns that its prior distribution rests on, in the model's order."""
         model = self.model
-        needed = set(model.unknowns(quantity.node for quantity in self.quantities))
+        needed = set(model.unknowns(self.nodes))
         for entry in reversed(model.latents):
             if entry.name in needed:
                 needed |= model.unknowns(entry.nodes)
@@ -79,7 +109,7 @@ class Probe:
     @property
     def affordable_draws(self) -> int:
         """Fewer where there are many unknowns, or a population quantity has no quick formula."""
-        nodes = (node for quantity in self.quantities for node in quantity.node.walk())
+        nodes = (part for node in self.nodes for part in node.walk())
         quick = not self.model.columns.keys() & self.model.sources(
             node for entry in self.model.theta for node in entry.nodes
         ) and all(

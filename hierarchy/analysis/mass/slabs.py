@@ -23,7 +23,7 @@ from hierarchy.laws.law import HALF_LOG_2PI
 _STEP = 1e-5
 _ITERATIONS = 40
 _CANDIDATES = 40_000
-_THIN = 0.5
+_THIN = 0.1
 
 
 class _Slide:

@@ -56,9 +56,9 @@ def integrate(
         if not np.isfinite(log):
             return None
         weights = np.exp(logs - log) / len(logs)
-        if error <= _TRUSTED_ERROR and (weights.max() < 0.01 or pareto_k(logs) < 0.6):
-            return Integral(log, error, points.T[rng.choice(len(logs), 1000, p=weights)])
         heaviest = points.T[rng.choice(len(logs), 1000, p=weights)]
+        if error <= _TRUSTED_ERROR and (weights.max() < 0.01 or pareto_k(logs) < 0.6):
+            return Integral(log, error, heaviest)
         further, _ = _search(target, Mixture.of((1, proposal), (1, around(heaviest, 1))), rng)
         proposal = Mixture.of((1, proposal), (1, further))
     return None
@@ -82,14 +82,16 @@ def _search(target: LogTarget, start: Mixture, rng: np.random.Generator) -> tupl
 
 
 @ops.quietly
-def within(density: Density, region: Region, rng: np.random.Generator) -> Integral | None:
+def within(
+    density: Density, region: Region, starts: Sequence[Mixture], rng: np.random.Generator
+) -> Integral | None:
     """The integral of the density over the region."""
 
     def target(points: np.ndarray) -> np.ndarray:
         logs, measured = density.evaluate(points)
         return np.where(region.holds(measured) & ~np.isnan(measured).any(axis=1), logs, -np.inf)
 
-    reaching = (_reaching(density, region, start, rng) for start in density.starts)
+    reaching = (_reaching(density, region, start, rng) for start in starts)
     return integrate(target, [start for start in reaching if start], rng)
 
 
