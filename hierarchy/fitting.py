@@ -20,7 +20,7 @@ from hierarchy.methods.method import Job, Method
 from hierarchy.methods.nuts import Nuts
 from hierarchy.results.diagnostics import MIN_ESS
 from hierarchy.results.fit import Fit
-from hierarchy.results.tree import MAX_VALUES
+from hierarchy.results.tree import MAX_VALUES, STORED_VALUES
 
 METHODS: dict[str, type[Method]] = {
     kind.name: kind for kind in (Exact, Empirical, Collapsed, Gibbs, Nuts)
@@ -98,6 +98,7 @@ def fit_design(
     draws: int = 1000,
     chains: int = 4,
     seed: Seed = None,
+    stored_values: int = STORED_VALUES,
 ) -> Fit:
     """`fit` for data that are already read. It leaves any warning to the caller."""
     job = Job(
@@ -106,6 +107,7 @@ def fit_design(
         whole_number(draws, "draws", 10),
         whole_number(chains, "chains"),
         as_seed(seed),
+        stored_values,
     )
     job.check_size(individuals=False)
     chosen = _automatic(job) if method == "auto" else _requested(method, job)

@@ -20,6 +20,8 @@ from hierarchy.results.summary import interval_levels, summarise, summary_draws
 
 ORIGINAL = "as fitted"
 _DEFAULT_PRIORS = {"narrower": 0.5, "wider": 2.0}
+_STORED_VALUES = 2_000_000
+"""Nothing here reads θ's draws, so a refit keeps them only where they are few."""
 
 type Prior = float | Mapping[str, Any] | Model
 
@@ -73,6 +75,7 @@ def sensitivity(
     models = {name: _model(fit.model, prior) for name, prior in _named(fit.model, priors).items()}
     stream = seed_of(fit, seed)
     settings = {key: fit.settings[key] for key in ("draws", "chains")}
+    settings["stored_values"] = _STORED_VALUES
     fits: dict[str, Fit] = {}
     tests = {}
     for name, model in {ORIGINAL: fit.model, **models}.items():

@@ -16,6 +16,7 @@ from hierarchy.errors import DataError, ModelError
 from hierarchy.fitting import fit_design, whole_number
 from hierarchy.methods.method import Method
 from hierarchy.results.fit import Fit
+from hierarchy.results.tree import STORED_VALUES
 
 MAX_STUDIES = 1_000_000
 _STUDIES_PER_TASK = 10
@@ -41,12 +42,17 @@ class Experiment:
         if not all(np.isfinite(x).all() for x in outcomes.values()):
             raise DataError("Simulated outcomes overflow. Use priors that rule out absurd values.")
         design = replace(self.design, outcomes=outcomes)
-        settings: dict[str, Any] = {
-            "method": self.method,
-            "draws": self.draws,
-            "chains": self.chains,
-        }
-        return values, fit_design(self.model, design, seed=rng, **settings)
+        # The package's own methods draw θ as the fit's integrator would later, so they may leave
+        # it. Any other method answers for its own draws.
+        return values, fit_design(
+            self.model,
+            design,
+            method=self.method,
+            draws=self.draws,
+            chains=self.chains,
+            seed=rng,
+            stored_values=0 if isinstance(self.method, str) else STORED_VALUES,
+        )
 
 
 type Study = Callable[[np.random.Generator], Sequence[float]]

@@ -26,6 +26,8 @@ class Job:
     draws: int
     chains: int
     seed: int
+    stored_values: int = STORED_VALUES
+    """The most numbers to keep if θ is integrated out, and so can be drawn later."""
 
     @cached_property
     def integrator(self) -> families.Integrator | None:
@@ -68,7 +70,7 @@ class Job:
     ) -> tuple[dict[str, np.ndarray], Diagnostics]:
         """Adds a draw of θ for each draw of γ; or, past the memory budget, a note."""
         assert self.integrator
-        if self.model.theta and self.size(individuals=True) > STORED_VALUES:
+        if self.model.theta and self.size(individuals=True) > self.stored_values:
             return dict(gamma), diagnostics.noting(
                 "The individuals' draws would pass the memory budget, so .idata holds γ alone. "
                 "individuals() covers everyone, and hy.draw_individuals gives draws on request."

@@ -252,3 +252,15 @@ def test_censored_rows_are_not_compared_with_exact_ones():
     for deadlines in ((35, 35), (36, None)):
         pair = {mu: with_deadline(mu, d) for mu, d in zip((20, 28), deadlines, strict=True)}
         assert hy.compare(pair).table.index[0] == 28
+
+
+def test_weights_with_a_level_tail_need_no_smoothing():
+    # As for a discrete γ: the draws take two values, here in the shares of the exact posterior.
+    rates, fit = np.array([0.7, 0.72]), fitted(COMPLETE)
+    each = stats.binom.logpmf(SUCCESSES, 40, rates[:, None])
+    first = round(4000 * special.softmax(each.sum(axis=1))[0])
+    draws = np.random.default_rng(1).permutation(np.repeat(rates, [first, 4000 - first]))
+    vars(fit := replace(fit))["gamma"] = {"theta": draws[:, None]}
+    rest = special.log_softmax(each.sum(axis=1, keepdims=True) - each, axis=0)
+    found = leaving_out.by_reweighting(fit, np.random.default_rng(1))
+    assert found.elpd == pytest.approx(special.logsumexp(rest + each, axis=0), abs=1 / 4000)

@@ -1,10 +1,9 @@
 """log p(x_k | the other individuals), with θ_k integrated out."""
 
-import warnings
+from contextlib import suppress
 from dataclasses import dataclass, fields
 
 import numpy as np
-import xarray as xr
 from scipy import special
 
 from hierarchy import ops, parallel
@@ -86,25 +85,20 @@ def _roughly(fit: Fit, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _smoothed(fit: Fit, individuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from arviz_stats import loo
     from arviz_stats.base import array_stats
 
     assert fit.integrator
-    logs = fit.integrator.pointwise(fit.gamma, individuals)
-    elpd, pareto_k = logs[0].copy(), np.full(len(individuals), np.nan)
+    logs = np.ascontiguousarray(fit.integrator.pointwise(fit.gamma, individuals).T)
+    total = logs.sum(axis=0).reshape(fit.settings["chains"], -1)
+    efficiency = float(np.fmin(array_stats.ess(total, method="mean") / total.size, 1))
+    log_weights, pareto_k = special.log_softmax(-logs, axis=1), np.full(len(logs), np.nan)
     # An individual with no rows has the same likelihood at every draw, and no weights to smooth.
-    moves = np.ptp(logs, axis=0) > 1e-9
-    if moves.any():
-        by_chain = logs[:, moves].reshape(fit.settings["chains"], -1, moves.sum())
-        efficiency = array_stats.ess(by_chain.sum(axis=2), method="mean") / len(logs)
-        group = xr.DataTree(xr.Dataset({"x": (("chain", "draw", INDIVIDUAL), by_chain)}))
-        # ArviZ warns of a high Pareto k, which the caller deals with.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            tree = xr.DataTree(children={"log_likelihood": group})
-            found = loo(tree, pointwise=True, reff=float(np.fmin(efficiency, 1)))
-        elpd[moves] = found.elpd_i.values
-        pareto_k[moves] = np.nan_to_num(found.pareto_k.values, nan=np.inf)
-    return elpd, pareto_k
+    for at in np.flatnonzero(np.ptp(logs, axis=1) > 1e-9):
+        # ArviZ refuses a tail of under five draws, or a level one, as a discrete γ gives.
+        with suppress(ValueError):
+            log_weights[at], k = array_stats.psislw(logs[at], r_eff=efficiency)
+            pareto_k[at] = np.inf if np.isnan(k) else k
+    return special.logsumexp(log_weights + logs, axis=1), pareto_k
 
 
 @ops.quietly
@@ -135,6 +129,7 @@ def refitted(fit: Fit, without: np.ndarray, rng: np.random.Generator) -> Fit:
         draws=settings["draws"],
         chains=settings["chains"],
         seed=rng,
+        stored_values=0,
     )
 
 
