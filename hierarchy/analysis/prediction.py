@@ -25,6 +25,8 @@ from hierarchy.results.individuals import element_names
 from hierarchy.results.summary import interval_levels
 from hierarchy.results.tree import MAX_VALUES, STORED_VALUES
 
+_FEWEST_DEFAULT_DRAWS = 500
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Finding):
@@ -53,7 +55,7 @@ def predict(
             which its rows share. For other levels, a dict: `{"individual": True, "item": ["x"]}`.
         on: the entry to predict. Left out, every outcome.
         by: columns within which to average the rows, in each draw; `[]` averages all of them.
-        draws: how many to make. Left out, one for each of the fit's.
+        draws: how many to make. Left out, one for each of the fit's, or fewer for very many rows.
         seed: left out, the fit's own.
     """
     require_fit(fit)
@@ -63,9 +65,7 @@ def predict(
     future = NewRows(fit, as_frame(rows), new)
     cells, keys = _cells(future, by)
     names = [name for entry in entries for name in _names(fit, entry)]
-    count = fit.settings["chains"] * fit.settings["draws"]
-    count = count if draws is None else whole_number(draws, "draws", 10)
-    _check_size(count, len(future.design) * len(names), len(keys) * len(names))
+    count = _draw_count(fit, draws, len(future.design) * len(names), len(keys) * len(names))
     rng = np.random.default_rng([seed_of(fit, seed), 8])
     drawn, expected = _simulated(future, entries, cells, spaced_draws(fit, count), rng)
     table = keys.iloc[np.repeat(np.arange(len(keys)), len(names))]
@@ -73,7 +73,7 @@ def predict(
     table = table.rename(columns={name: f"{name}_" for name in figures}).assign(**figures)
     result = Prediction(
         table,
-        _reading(future, by, prob, expected is not None),
+        _reading(future, by, prob, count, expected is not None),
         xr.DataArray(drawn, dims=("draw", "row")),
         doubts=doubts_of(fit),
         origins=(fit.fingerprint,),
@@ -108,26 +108,36 @@ def _cells(future: NewRows, by: Any) -> tuple[np.ndarray | None, pd.DataFrame]:
         used = [c for x in sources for c in (x if isinstance(x, list) else [x])]
         read = Table(table, used)
         found = {match for column in used for match in read.matches(column)}
-        return None, table[[column for column in table.columns if column in found]]
-    columns = list(by) if isinstance(by, list | tuple) else [by]
+        table = table.reset_index([name for name in found if name not in table.columns])
+        return None, table[[name for name in read.names if name in found]]
+    columns, valid = list(by) if isinstance(by, list | tuple) else [by], Table(table).names
     for column in columns:
-        if column not in table.columns:
-            raise DataError(f'by= names "{column}", no column. {choices(column, table.columns)}')
+        if column not in valid:
+            raise DataError(f'by= names "{column}", no column. {choices(column, valid)}')
     if not columns:
         return np.zeros(len(table), np.intp), pd.DataFrame({"rows": [len(table)]})
-    grouped = table.groupby(columns, dropna=False, observed=True)
+    # pandas would refuse a name that is both a column and a level of the index.
+    table = table.reset_index([name for name in columns if name not in table.columns])
+    grouped = table.reset_index(drop=True).groupby(columns, dropna=False, observed=True)
     name = "rows_" if "rows" in columns else "rows"
     return grouped.ngroup().to_numpy(), grouped.size().rename(name).reset_index()
 
 
-def _check_size(draws: int, computed: int, kept: int) -> None:
+def _draw_count(fit: Fit, draws: int | None, computed: int, kept: int) -> int:
+    """`computed` and `kept` count the numbers in one draw."""
     most = min(2 * MAX_VALUES // computed, STORED_VALUES // kept)
+    if draws is None:
+        own = fit.settings["chains"] * fit.settings["draws"]
+        draws = min(own, max(most, _FEWEST_DEFAULT_DRAWS))
+    else:
+        draws = whole_number(draws, "draws", 10)
     if draws > most:
         fewer = f"Pass draws={most} or fewer, average" if most >= 10 else "Average"
         raise ModelError(
             f"{draws:,} draws of {computed:,} values pass the limits: {STORED_VALUES:,} numbers "
             f"kept and {2 * MAX_VALUES:,} drawn. {fewer} with by=, or predict fewer rows at a time."
         )
+    return draws
 
 
 @ops.quietly
@@ -152,16 +162,18 @@ def _simulated(
             x = np.add.reduceat(x[:, order], np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
         return x.reshape(len(x), -1)
 
-    drawn, expected = [], []
+    width = sum(len(_names(fit, entry)) for entry in entries)
+    shape = len(draws), width * (len(design) if cells is None else cells.max() + 1)
+    drawn, expected = np.empty(shape), np.empty(shape) if with_means else None
     for part in parallel.slices(len(draws), len(design), 2**20):
         values, count = future.drawn(draws[part], rng), part.stop - part.start
         if needed:
             values = forward.draw(model, design, model.outcomes, values, rng, count)
         scope = Scope(model, site, values)
-        drawn.append(laid_out([_value(fit, scope, entry, count) for entry in entries]))
-        if with_means:
-            expected.append(laid_out([_mean(fit, scope, entry, count) for entry in entries]))
-    return np.concatenate(drawn), np.concatenate(expected) if with_means else None
+        drawn[part] = laid_out([_value(fit, scope, entry, count) for entry in entries])
+        if expected is not None:
+            expected[part] = laid_out([_mean(fit, scope, entry, count) for entry in entries])
+    return drawn, expected
 
 
 def _value(fit: Fit, scope: Scope, entry: Entry, count: int) -> np.ndarray:
@@ -178,25 +190,32 @@ def _mean(fit: Fit, scope: Scope, entry: Entry, count: int) -> np.ndarray:
     return np.broadcast_to(law.p.value if labels else law.mean(), (count, len(scope.site), *event))
 
 
-@ops.quietly
 def _figures(
     drawn: np.ndarray, expected: np.ndarray | None, levels: tuple[float, float]
 ) -> dict[str, np.ndarray]:
-    # No interpolation, so that the ends of an interval for a count are counts.
-    lower, median, upper = np.quantile(drawn, [levels[0], 0.5, levels[1]], 0, method="inverted_cdf")
-    mean = (drawn if expected is None else expected).mean(axis=0)
-    figures = {"mean": mean, "sd": drawn.std(axis=0, ddof=1), "median": median}
-    figures |= {"lower": lower, "upper": upper}
-    if expected is not None:
-        figures["expected_lower"], figures["expected_upper"] = np.quantile(expected, levels, axis=0)
-    return figures
+    def of(columns: slice) -> dict[str, np.ndarray]:
+        # NumPy sorts a contiguous row much faster than it finds the quantiles of an unsorted one.
+        x = np.sort(drawn[:, columns].T.copy())
+        found = {"mean": x.mean(axis=1), "sd": x.std(axis=1, ddof=1)}
+        # No interpolation, so that the ends of an interval for a count are counts.
+        found["median"], found["lower"], found["upper"] = np.quantile(
+            x, [0.5, *levels], axis=1, method="inverted_cdf"
+        )
+        if expected is not None:
+            x = np.sort(expected[:, columns].T.copy())
+            found["mean"] = x.mean(axis=1)
+            found["expected_lower"], found["expected_upper"] = np.quantile(x, levels, axis=1)
+        return found
+
+    parts = parallel.each(of, parallel.slices(drawn.shape[1], len(drawn), 2**19))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _reading(future: NewRows, by: Any, prob: float, with_means: bool) -> str:
+def _reading(future: NewRows, by: Any, prob: float, draws: int, with_means: bool) -> str:
     fresh = future.known[INDIVIDUAL] == UNSEEN
     parts = [
         f"Predicted {len(future.design):,} row(s), of {(~fresh).sum():,} known and "
-        f"{fresh.sum():,} new individual(s)."
+        f"{fresh.sum():,} new individual(s), from {draws:,} draws."
     ]
     if fresh.any():
         parts.append("Each new individual has its own draw from Q, which its rows share.")

@@ -163,3 +163,19 @@ def test_sessions_that_restart_within_individuals_are_found():
     fit = hy.fit(model, table, individual="who", nested={"session": "individual"}, seed=1)
     predicted = hy.predict(fit, table.iloc[[3, 0]]).table["mean"]
     assert predicted.tolist() == pytest.approx([4, 1], abs=0.02)
+
+
+@pytest.mark.parametrize("drop", [True, False])
+def test_labels_in_the_index_are_shown_and_averaged_by(fit, drop):
+    rows = pd.DataFrame({"who": ["cy", "ann", "cy"], "n": 5})
+    for by in (None, "who"):
+        plain, indexed = (
+            hy.predict(fit, these, by=by, draws=50).table.reset_index(drop=True)
+            for these in (rows, rows.set_index("who", drop=drop))
+        )
+        pd.testing.assert_frame_equal(plain, indexed, check_like=True)
+
+
+def test_very_many_rows_get_fewer_draws_by_default(fit, monkeypatch):
+    monkeypatch.setattr("hierarchy.analysis.prediction.STORED_VALUES", 3000)
+    assert hy.predict(fit, TABLE).draws.shape == (1000, 3)
