@@ -6,7 +6,8 @@ import pandas as pd
 import hierarchy as hy
 from hierarchy.data.reading import read
 from hierarchy.methods.method import Job
-from hierarchy.methods.nuts import guided
+from hierarchy.methods.nuts import guide
+from hierarchy.sampling.standardised import Standardised
 
 SCHOOLS = hy.Model(
     group={"mu": hy.Normal(0, 5), "tau": hy.HalfCauchy(5)},
@@ -45,5 +46,10 @@ def design_of(model, table, missing=None):
     return read(model, table, individual="individual", group=group, **options)
 
 
+def pilot_of(model, table, seed=1, **options):
+    design = design_of(model, table, **options)
+    return guide(Job(model, design, 1000, 4, seed), Standardised(model, design))
+
+
 def posterior_of(model, table, **options):
-    return guided(Job(model, design_of(model, table, **options), 1000, 4, 1))
+    return pilot_of(model, table, **options).posterior

@@ -1,7 +1,7 @@
 """NUTS on all the unknowns, with the tending done for the user."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,7 +14,7 @@ from hierarchy.methods.escalation import Attempt, Run, more_careful
 from hierarchy.methods.method import Job, Method
 from hierarchy.results.diagnostics import judge
 from hierarchy.results.fit import Fit
-from hierarchy.sampling import guided_probe, propriety, stretch
+from hierarchy.sampling import guided_probe, peaks, propriety, stretch
 from hierarchy.sampling.pilot import Pilot
 from hierarchy.sampling.space import Space
 from hierarchy.sampling.standardised import Standardised
@@ -64,7 +64,8 @@ class Nuts(Method):
 
     def run(self, job: Job) -> Fit:
         job.check_size(individuals=True)
-        chains = _Chains(job, guided(job), self.sampler)
+        posterior, *others = _at_each_peak(job)
+        chains = _Chains(job, posterior, self.sampler)
         # nutpie adapts far sooner than the others, and a standardised posterior needs little of it.
         attempt: Attempt | None = Attempt(
             self.tune or (150 if chains.compiles_once else 1000), self.target_accept
@@ -75,7 +76,8 @@ class Nuts(Method):
             best = latest if best is None or latest.badness < best.badness else best
             attempt = more_careful(job, latest, count, chains.rows)
         assert best
-        verdict = best.verdict
+        missed = peaks.missed(others, best.values)
+        verdict = replace(best.verdict, problems=(*missed, *best.verdict.problems))
         if count > 1:
             verdict = verdict.noting(
                 f"NUTS ran {count} times. The run that is kept has a target acceptance of "
@@ -88,24 +90,34 @@ class Nuts(Method):
         )
 
 
-def guided(job: Job) -> Standardised:
-    """The posterior with its guide, if it can have one. An improper posterior is refused."""
+def guide(job: Job, posterior: Standardised) -> Pilot | None:
+    """Gives the posterior its guide, if it can have one. An improper posterior is refused."""
     job.check_proper()
-    posterior = Standardised(job.model, job.design)
-    if posterior.applies:
-        pilot = Pilot(posterior, job.rng())
-        pilot.run()
-        if not job.model.proper:
-            guided_probe.check_units(pilot)
-            if not job.probed:
-                guided_probe.check_top(pilot)
-    return posterior
+    if not posterior.applies:
+        return None
+    pilot = Pilot(posterior, job.rng())
+    pilot.run()
+    if not job.model.proper:
+        guided_probe.check_units(pilot)
+        if not job.probed:
+            guided_probe.check_top(pilot)
+    return pilot
 
 
 def check_proper(job: Job) -> None:
     """Under an improper prior, refuses a posterior that is seen to be improper. Any model."""
     if not job.model.proper:
-        guided(job)
+        guide(job, Standardised(job.model, job.design))
+
+
+def _at_each_peak(job: Job) -> list[Standardised]:
+    """The posterior, guided to each peak that counts, heaviest first."""
+    posterior = Standardised(job.model, job.design)
+    if not (pilot := guide(job, posterior)):
+        return [posterior]
+    from hierarchy.backend.compiled import compiled
+
+    return peaks.survey(pilot, lambda guided: compiled(guided).density(), job.rng(1))
 
 
 class _Chains:

@@ -1,16 +1,14 @@
 """The search for an improper posterior where θ cannot be integrated out: the guide stands in."""
 
-from copy import copy
-
 import numpy as np
 
 from hierarchy import ops, parallel
 from hierarchy.description.entries import GROUP, SHARED
 from hierarchy.errors import ModelError, listing
 from hierarchy.sampling import propriety
-from hierarchy.sampling.pilot import Pilot, flat
+from hierarchy.sampling.pilot import Pilot
 from hierarchy.sampling.space import Space
-from hierarchy.sampling.standardised import Block, Standardised, width_of
+from hierarchy.sampling.standardised import Block, Standardised, flat, width_of
 
 _TOP = (SHARED, GROUP)
 
@@ -49,8 +47,7 @@ def check_top(pilot: Pilot) -> None:
 
 def _unled(pilot: Pilot) -> Standardised:
     """The guide without its slopes, which were measured near the peak and mislead far from it."""
-    guide = copy(pilot.posterior)
-    guide.blocks = [copy(block) for block in guide.blocks]
+    guide = pilot.posterior.copy()
     for block in guide.blocks:
         for leader, slope in zip(block.leaders, block.slopes, strict=True):
             at = flat([leader], pilot.free)[block.site.units(leader.entry.level), None, :]

@@ -7,16 +7,16 @@ move at once. Later blocks follow at z = ±1, which makes the objective a variat
 marginal posterior: unlike the joint mode, it does not collapse to τ = 0.
 """
 
+from copy import copy
+
 import numpy as np
 
 from hierarchy import ops, parallel
-from hierarchy.data.likelihood import sum_within
 from hierarchy.data.scope import Values
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import DataError, listing
 from hierarchy.laws.supports import REAL
-from hierarchy.sampling.space import Part
-from hierarchy.sampling.standardised import Block, Standardised, width_of
+from hierarchy.sampling.standardised import Block, Standardised, flat, width_of
 from hierarchy.sampling.stencil import Stencil
 
 MAX_SWEEPS = 40
@@ -29,11 +29,6 @@ _LOG_RUNGS = np.array([0.02, 0.1, 0.3, 1, 2.5, 6, 15])
 _LEAPS = np.array([1, 2, 3.5, 6, 9, 13, 18, 24, 32])
 _VISIBLE = 1e-5
 """A second difference of the log density that stands clear of rounding error."""
-
-
-def flat(parts: list[Part], source: Values) -> np.ndarray:
-    """These entries side by side, with the axes (units, width)."""
-    return np.concatenate([source[p.entry.name].reshape(p.shape[0], -1) for p in parts], axis=1)
 
 
 class Pilot:
@@ -66,16 +61,32 @@ class Pilot:
         for block in blocks:
             if block.follows:
                 self._first_steps(block, values)
-        above = [block for block in unled if block.level != INDIVIDUAL]
+        self._check_possible(self._settle([b for b in unled if b.level != INDIVIDUAL]))
+
+    @ops.quietly
+    def restarted(self, free: Values) -> "Pilot":
+        """Another pilot, with a guide of its own to the peak that is nearest these coordinates."""
+        other = copy(self)
+        other.posterior, other.free, other.steps = (
+            self.posterior.copy(),
+            dict(free),
+            dict(self.steps),
+        )
+        other._settle(leaping=[])
+        return other
+
+    def _settle(self, leaping: list[Block]) -> Values:
+        """Visits the blocks until they stay put. Returns the values there."""
+        blocks = self.posterior.blocks
         for sweep in range(MAX_SWEEPS):
             settled = not any([self._visit(block) for block in reversed(blocks)])  # noqa: C419
             values = self._recentre()
             # Near τ = 0 the density is level, so Newton's steps would not find a peak further up.
             if (settled or not sweep) and sweep < MAX_SWEEPS - 1:
-                leapt = [self._leap(block) for block in above]
+                leapt = [self._leap(block) for block in leaping]
                 if settled and not any(leapt):
                     break
-        self._check_possible(values)
+        return values
 
     def _recentre(self) -> Values:
         """Puts every unknown where the guide has it at z = 0."""
@@ -118,10 +129,8 @@ class Pilot:
                     fixed[name], start = self.free[name] + self.steps[name] * moves, stop
             values, _, ((_, own), *terms) = posterior.walk(scores, fixed, first=block.position)
             below = np.zeros(own.shape[-2:])
-            for site, term in terms + posterior.data_terms(values):
-                if site.level is None or posterior.design.nests(site.level, block.level):
-                    summed = sum_within(term, site, block.level)
-                    below = below + (summed.mean(axis=0) if summed.ndim == 3 else summed)
+            for summed in posterior.within(block.level, terms + posterior.data_terms(values)):
+                below = below + (summed.mean(axis=0) if summed.ndim == 3 else summed)
             return np.stack([below, own])
 
         width = posterior.likelihood.width + posterior.space.size

@@ -6,7 +6,8 @@ conditional posterior if the likelihood were Gaussian. With prior precision 1/τ
 strong, and in between as τ moves. The map is exact for any guide; a good guide only makes it quick.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from math import prod
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from hierarchy import ops
 from hierarchy.data.design import Design
-from hierarchy.data.likelihood import Likelihood
+from hierarchy.data.likelihood import Likelihood, sum_within
 from hierarchy.data.merging import placeholders
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import GROUP, OBSERVED, SHARED
@@ -82,6 +83,11 @@ def width_of(part: Part) -> int:
     return prod(part.shape[1:])
 
 
+def flat(parts: list[Part], source: Values) -> np.ndarray:
+    """These entries side by side, with the axes (units, width)."""
+    return np.concatenate([source[p.entry.name].reshape(p.shape[0], -1) for p in parts], axis=1)
+
+
 class Standardised:
     @ops.quietly
     def __init__(self, model: Model, design: Design) -> None:
@@ -114,6 +120,12 @@ class Standardised:
     @property
     def applies(self) -> bool:
         return self.space.continuous and all(part.entry.ndim < 2 for part in self.space.parts)
+
+    def copy(self) -> "Standardised":
+        """The same posterior, whose blocks may be given another guide."""
+        other = copy(self)
+        other.blocks = [copy(block) for block in self.blocks]
+        return other
 
     def _leaders(self, block: Block) -> list[Part]:
         position = block.position
@@ -221,11 +233,37 @@ class Standardised:
         terms = self.potentials(values, data)
         return terms + [(b.site, b.log_density(values, data=data)) for b in self.likelihood.blocks]
 
+    def within(self, level: str, terms: Sequence[Term]) -> Iterator[np.ndarray]:
+        """Each term that lies within the units of a level, added up for each of them."""
+        for site, term in terms:
+            if site.level is None or self.design.nests(site.level, level):
+                yield sum_within(term, site, level)
+
     def log_density(self, z: Array, data: Data = None) -> Array:
         """The log posterior density of z, up to a constant."""
         values, _, terms = self.walk(self.scores(z), data=data)
         terms += self.data_terms(values, data)
         return sum(term.sum(axis=-1) if term.ndim else term for _, term in terms)
+
+    def log_volume(self) -> float:
+        """The constant part of log |du/dz|, which `log_density` leaves out."""
+        return sum(np.linalg.slogdet(b.factor)[1].sum() for b in self.blocks if not b.follows)
+
+    def free_at(self, z: np.ndarray) -> Values:
+        return self.walk(self.scores(z), first=len(self.blocks))[1]
+
+    def standardise(self, free: Values) -> np.ndarray:
+        """The inverse of `free_at`, for one point."""
+        values, scores = self.walk([], free, first=len(self.blocks))[0], []
+        for block in self.blocks:
+            scope = Scope(self.model, block.site, values)
+            origin, log_scale = self._placed(block, np.zeros_like(block.centre), scope, free)
+            offset = flat(block.parts, free) - flat(block.parts, origin)
+            if block.follows:
+                scores.append(offset.reshape(block.parts[0].shape) / np.exp(log_scale))
+            else:
+                scores.append(np.linalg.solve(block.factor, offset[..., None]))
+        return np.concatenate(scores, axis=None)
 
     def values_at(self, z: np.ndarray) -> dict[str, np.ndarray]:
         """Every unknown at these draws of z, with the axes (draws, units, *event)."""

@@ -1,0 +1,222 @@
+"""Looks for peaks of the posterior other than the pilot's, which chains started there would miss.
+
+Scouts climb the density from distant starts. One that ends high, beyond a valley, gets a guide of
+its own, and the guides weigh the peaks against each other.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy import optimize
+
+from hierarchy import ops, parallel
+from hierarchy.data.scope import Values
+from hierarchy.description.entries import SHARED
+from hierarchy.laws.supports import REAL
+from hierarchy.sampling.pilot import Pilot
+from hierarchy.sampling.standardised import Standardised, flat
+from hierarchy.sampling.stretch import Density
+
+LEAST_SHARE = 0.02
+"""A peak counts if it has this much of the heaviest's mass."""
+
+_FAR_BELOW = 12.0
+"""A difference in log height that not even a much wider peak makes up for."""
+_VALLEY = 2.0
+"""Chains cross a dip in the log density that is less than this."""
+_WAY = np.array([0, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1])
+_RUNGS = 4 * 1.7 ** np.arange(24)
+_LADDER = np.concatenate([-_RUNGS[::-1], [0], _RUNGS])
+_ROUNDS = 3
+_WEIGHED_PER_ROUND = 3
+_WEIGHING_DRAWS = 64
+
+
+@ops.quietly
+def survey(
+    pilot: Pilot, density_of: Callable[[Standardised], Density], rng: np.random.Generator
+) -> list[Standardised]:
+    """The posterior, guided to each peak that counts. The first is the one to sample."""
+    for _ in range(_ROUNDS):
+        found = [pilot]
+        for free in _candidates(pilot, density_of(pilot.posterior), rng)[:_WEIGHED_PER_ROUND]:
+            if _is_new(free, found) and _is_new((other := pilot.restarted(free)).free, found):
+                found.append(other)
+        if len(found) == 1:
+            return [pilot.posterior]
+        masses, errors = _log_masses([each.posterior for each in found], rng)
+        counts = masses + 3 * errors > np.max(masses - 3 * errors) + np.log(LEAST_SHARE)
+        pilot = found[masses.argmax()]
+        # If the first peak was a minor one, the heaviest may have neighbours that are yet unseen.
+        if counts[0]:
+            break
+    return [found[at].posterior for at in np.argsort(-masses, kind="stable") if counts[at]]
+
+
+def missed(peaks: Sequence[Standardised], draws: Values) -> tuple[str, ...]:
+    """A problem for the verdict, if a peak lies beyond all the draws (draws, units, *event)."""
+    for peak in peaks:
+        for name, (there,) in peak.values_at(np.zeros((1, peak.space.size))).items():
+            x, level = draws[name], peak.model.entries[name].level
+            beyond = np.argwhere((there < x.min(axis=0)) | (there > x.max(axis=0)))
+            if len(beyond):
+                at = tuple(beyond[0])
+                label = peak.design.levels[level].labels[at[0]]
+                whose = f"{name}[{label}]" if peak.design.has_axis(level) else name
+                return (
+                    f"The posterior has another peak, which the chains never reached: there "
+                    f"{whose} is near {there[at]:.3g}, and in the draws near "
+                    f"{np.median(x[:, *at]):.3g}. If the peaks mean the same, as when a sign flips "
+                    "or the parts of a mixture swap, rule out all but one through the priors or "
+                    "expressions. If not, check whether a prior conflicts with the data.",
+                )
+    return ()
+
+
+def _starts(pilot: Pilot, rng: np.random.Generator) -> Iterator[Values]:
+    """Free coordinates: mirrored, exchanged, scattered, and on humps along the axes."""
+    space, here = pilot.posterior.space, pilot.free
+    signed = {part.entry.name for part in space.parts if part.support is REAL}
+    yield {name: -u if name in signed else u for name, u in here.items()}
+
+    alike = defaultdict(list)
+    for part in space.parts:
+        alike[part.entry.level, part.entry.distribution.name, part.shape].append(part.entry.name)
+    for order in (lambda count: np.arange(count)[::-1], rng.permutation):
+        exchanged: Values = {}
+        for names in alike.values():
+            for name, other in zip(names, order(len(names)), strict=True):
+                u = here[names[other]]
+                exchanged[name] = u[:, order(u.shape[1])] if u.ndim > 1 else u
+        yield exchanged
+
+    centre, spread = space.guess()
+    u, steps = (
+        np.concatenate([each[part.entry.name].ravel() for part in space.parts])
+        for each in (here, pilot.steps)
+    )
+    for middle, width in (
+        (centre, np.fmin(spread, np.abs(u - centre) + 30 * steps)),
+        (u, 30 * steps),
+    ):
+        # A logarithm that is far out only overflows.
+        move = np.where(space.linear, width, np.minimum(width, 2)) * rng.normal(size=space.size)
+        for start in (middle + move, middle - move):
+            yield {part.entry.name: start[part.columns].reshape(part.shape) for part in space.parts}
+    yield from _humps(pilot)
+
+
+def _humps(pilot: Pilot) -> Iterator[Values]:
+    """Where the density rises again along an axis, as when heavy tails let a prior be wrong."""
+    for block in (block for block in pilot.posterior.blocks if not block.follows):
+        u, steps = flat(block.parts, pilot.free), flat(block.parts, pilot.steps)
+        for axis in np.eye(block.width):
+            points = u + _LADDER[:, None, None] * steps * axis
+            heights = pilot.heights(block, points, pilot.still)
+            inner = heights[1:-1]
+            tops = (inner > np.maximum(heights[:-2], heights[2:]) + 0.01) & (
+                _LADDER[1:-1, None] != 0
+            )
+            if tops.any():
+                best = points[1:-1][np.where(tops, inner, -np.inf).argmax(axis=0), range(len(u))]
+                yield pilot.free | block.split(np.where(tops.any(axis=0)[:, None], best, u))
+
+
+def _climb(density: Density, z: np.ndarray, home: np.ndarray | None = None) -> np.ndarray | None:
+    """The top of the slope that z is on; or None if z is impossible, or the slope leads `home`."""
+    first, level = density(z)[0], density(np.zeros_like(z))[0]
+    if not np.isfinite(first):
+        return None
+
+    def depth(z: np.ndarray) -> tuple[float, np.ndarray]:
+        height, slope = density(z)
+        if np.isfinite(height):
+            return level - height, -slope
+        # The line search backs away from a finite value, but gives up at an infinite one.
+        return 2 * abs(level - first) + 1, np.zeros_like(z)
+
+    def is_home(z: np.ndarray) -> bool:
+        return home is not None and np.abs(z - home).max() < 1
+
+    def stop_at_home(z: np.ndarray) -> None:
+        if is_home(z):
+            raise StopIteration
+
+    options = {"maxfun": 150, "ftol": 1e-5}
+    top = optimize.minimize(
+        depth, z, jac=True, method="L-BFGS-B", callback=stop_at_home, options=options
+    ).x
+    return None if is_home(top) else top
+
+
+def _candidates(pilot: Pilot, density: Density, rng: np.random.Generator) -> list[Values]:
+    """The free coordinates of high points beyond a valley, highest first."""
+    posterior, design = pilot.posterior, pilot.posterior.design
+    home = _climb(density, np.zeros(posterior.space.size))
+    if home is None:
+        return []
+    here, found = posterior.free_at(home), []
+    levels = dict.fromkeys(b.level for b in posterior.blocks if design.size(b.level) > 1)
+    for start in _starts(pilot, rng):
+        if (top := _climb(density, posterior.standardise(start), home)) is None:
+            continue
+        there = posterior.free_at(top)
+        # A scout that leaves many units on low peaks may still have left one on a high peak.
+        for level in (SHARED, *levels):
+            end = _moved(posterior, here, there, level, np.ones(design.size(level), bool))
+            gain = _rise(posterior, here, end, level)
+            if gain.max() > -_FAR_BELOW:
+                chosen = gain > 0
+                chosen[gain.argmax()] = True
+                found.append((gain[chosen].sum(), _moved(posterior, here, there, level, chosen)))
+    return [free for _, free in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _moved(
+    posterior: Standardised, here: Values, there: Values, level: str, chosen: np.ndarray
+) -> Values:
+    """`here`, but with these units of a level, and all within them, as they are `there`."""
+    free = {name: u.copy() for name, u in here.items()}
+    for part in posterior.space.parts:
+        if posterior.design.nests(part.entry.level, level):
+            within = chosen[part.site.units(level)]
+            free[part.entry.name][within] = there[part.entry.name][within]
+    return free
+
+
+def _rise(posterior: Standardised, start: Values, end: Values, level: str) -> np.ndarray:
+    """How much higher `end` is for each unit of a level; or −∞ where both are on one hump."""
+    first, last = posterior.standardise(start), posterior.standardise(end)
+    heights = _heights(posterior, first + _WAY[:, None] * (last - first), level)
+    rise = heights[-1] - heights[0]
+    valley = heights.min(axis=0) < np.minimum(heights[0], heights[-1]) - _VALLEY
+    # A pilot can come to rest in the valley itself, midway between mirror images.
+    return np.where(valley | (rise > _FAR_BELOW), rise, -np.inf)
+
+
+def _heights(posterior: Standardised, z: np.ndarray, level: str) -> np.ndarray:
+    """Each unit's part of the log density at these points: (points, units)."""
+
+    def job(some: slice) -> np.ndarray:
+        values, _, priors = posterior.walk(posterior.scores(z[some]))
+        return sum(posterior.within(level, priors + posterior.data_terms(values)), np.zeros(1))
+
+    parts = parallel.slices(len(z), posterior.likelihood.width + posterior.space.size)
+    return np.fmax(np.concatenate(parallel.each(job, parts)), -np.inf)
+
+
+def _is_new(free: Values, found: Sequence[Pilot]) -> bool:
+    return all(_rise(each.posterior, each.free, free, SHARED) > -np.inf for each in found)
+
+
+def _log_masses(
+    peaks: Sequence[Standardised], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each peak's variational bound on its log mass, less the first's, and the standard error."""
+    z = rng.standard_normal((_WEIGHING_DRAWS, peaks[0].space.size))
+    logs = np.array([_heights(peak, z, SHARED)[:, 0] + peak.log_volume() for peak in peaks])
+    # Quantiles bear the draws that are impossible.
+    gaps = np.clip(np.nan_to_num(logs - logs[0]), -1e100, 1e100)
+    low, middle, high = np.quantile(gaps, [0.25, 0.5, 0.75], axis=1)
+    return middle, (high - low) / np.sqrt(_WEIGHING_DRAWS)
