@@ -6,7 +6,6 @@ all data sets of one structure.
 
 import sys
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
 
 import numpy as np
@@ -17,11 +16,13 @@ from pytensor.graph import rewrite_graph
 from hierarchy import ops
 from hierarchy.backend import fusion, native
 from hierarchy.data.sequences import Sequences
+from hierarchy.description.own import OwnLikelihood
 from hierarchy.ops import Array
 from hierarchy.sampling.standardised import Standardised
 
 _KEPT = 32
-_compiled: OrderedDict[Hashable, native.Callback] = OrderedDict()
+_compiled: dict[Hashable, native.Callback] = {}
+"""The least recently used comes first."""
 _lock = threading.Lock()
 
 
@@ -107,10 +108,19 @@ def compiled(posterior: Standardised) -> native.Target:
         inputs.signature,
     )
     with _lock:
-        if key not in _compiled:
-            _compiled[key] = _compile(posterior, inputs.signature)
-            if len(_compiled) > _KEPT:
-                _compiled.popitem(last=False)
-        _compiled.move_to_end(key)
-        found = _compiled[key]
-    return native.Target(found, inputs.arrays, posterior.space.size)
+        found, size = _compiled.pop(key, None), posterior.space.size
+        target = found and native.Target(found, inputs.arrays, size)
+        if not target or _is_stale(target, posterior):
+            target = native.Target(_compile(posterior, inputs.signature), inputs.arrays, size)
+        _compiled[key] = target.compiled
+        if len(_compiled) > _KEPT:
+            del _compiled[next(iter(_compiled))]
+    return target
+
+
+def _is_stale(target: native.Target, posterior: Standardised) -> bool:
+    """A user's function may read a global, which can have changed since it was compiled."""
+    if not any(isinstance(e.distribution, OwnLikelihood) for e in posterior.model.outcomes):
+        return False
+    z = np.full(target.size, 0.1)
+    return not np.isclose(target.density()(z)[0], posterior.log_density(z), rtol=1e-9)

@@ -130,3 +130,11 @@ assert "pymc" not in sys.modules
 import pymc
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_changed_global_of_a_users_function_is_compiled_again():
+    settings = {"shift": 0.0}
+    own = hy.Custom(lambda y, a: -((y - a - settings["shift"]) ** 2) / 2)
+    model = hy.Model(individual={"a": hy.Normal(0, 1)}, observed={"y": own})
+    for settings["shift"] in (0.0, 3.0):
+        assert_as_numpy(posterior_of(model, grid(2, 2, y=[0.1, 0.4, 1.0, 2.0])))
