@@ -130,7 +130,7 @@ def ranks(
     Args:
         ascending: make rank 1 the smallest value.
         within_groups: rank each group apart, not everyone together.
-        seed: left out, the fit's own.
+        seed: for fresh draws of the individuals. Left out, the fit's own serve if it has them.
     """
     check_fit(fit)
     quantity = IndividualQuantity(fit, [_scalar(fit, on)], thrifty=True)
@@ -138,12 +138,19 @@ def ranks(
     levels, sign = np.array([low, 0.5, high]), 1 if ascending else -1
     rng = np.random.default_rng(seed_of(fit, seed))
     fields = fit.design.parent(GROUP) * within_groups
+    kept = seed is None and all(entry.name in fit.values for entry in fit.model.theta)
     table, quantiles = np.empty((3, len(fields)), int), None
     for field in np.unique(fields):
         members = np.flatnonzero(fields == field)
         if quantity.stored or len(members) * quantity.draws <= _RANKED_VALUES:
-            drawn = sign * _drawn(quantity, members, np.arange(quantity.draws), rng)
-            table[:, members] = _ranked(drawn, levels)
+            theta = (
+                quantity.stored_theta(members)
+                if kept
+                else quantity.theta(fit.gamma, members, quantity.draws, rng)
+            )
+            site = individual_site(fit, members)
+            drawn = quantity.evaluate(fit.gamma, theta, site, (quantity.draws,))
+            table[:, members] = _ranked(drawn, sign, levels)
             continue
         if quantiles is None:
             quantiles = sign * np.array(
@@ -151,7 +158,7 @@ def ranks(
             )
         count = int(np.clip(_FIELD_VALUES // len(members), 16, quantity.draws))
         rivals = (
-            np.sort(sign * _drawn(quantity, members, np.array([draw]), rng)[0])
+            np.sort(sign * _field(quantity, members, draw, rng))
             for draw in np.arange(count) * quantity.draws // count
         )
         table[:, members] = _placed(quantiles[:, members], rivals, levels)
@@ -159,23 +166,43 @@ def ranks(
     return pd.DataFrame(columns, individual_index(fit))
 
 
-def _drawn(
-    quantity: IndividualQuantity, members: np.ndarray, draws: np.ndarray, rng: np.random.Generator
+def _field(
+    quantity: IndividualQuantity, members: np.ndarray, draw: int, rng: np.random.Generator
 ) -> np.ndarray:
-    fit, gamma = quantity.fit, parallel.some(quantity.gamma, draws)
-    theta = quantity.theta(gamma, members, len(draws), rng)
-    return quantity.evaluate(gamma, theta, individual_site(fit, members), (len(draws),))
+    """One draw of everyone's value, at one draw of γ."""
+    fit, gamma = quantity.fit, parallel.some(quantity.gamma, slice(draw, draw + 1))
+    theta = quantity.theta(gamma, members, 1, rng)
+    return quantity.evaluate(gamma, theta, individual_site(fit, members), (1,))[0]
 
 
-def _ranked(drawn: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata
+def _ranked(drawn: np.ndarray, sign: int, levels: np.ndarray) -> np.ndarray:
+    """Quantiles of the ranks in (draws, individuals). Those who tie could hold any of theirs.
 
-    # Individuals who tie could hold any of the ranks that they share.
-    first = rankdata(drawn, "min", axis=1).astype(np.int32)
-    last = drawn.shape[1] + 1 - rankdata(-drawn, "min", axis=1).astype(np.int32)
-    ends = first, (first + last) // 2, last
-    pairs = zip(ends, levels, strict=True)
-    return np.array([np.quantile(x, p, axis=0, method="inverted_cdf") for x, p in pairs])
+    SciPy's rankdata would sort once for each end of a tie, and takes four times as long.
+    """
+    draws, count = drawn.shape
+    first, last = ends = np.empty((2, draws, count), np.int32)
+    places = np.arange(1, count + 1, dtype=np.int32)
+
+    def rank(part: slice) -> None:
+        values = sign * drawn[part]
+        order, ordered = np.argsort(values), np.sort(values)
+        tied = ordered[:, 1:] == ordered[:, :-1]
+        low, high = np.tile(places, (2, len(values), 1))
+        if tied.any():
+            low[:, 1:][tied], high[:, :-1][tied] = 0, count
+            low = np.maximum.accumulate(low, axis=1)
+            high = np.minimum.accumulate(high[:, ::-1], axis=1)[:, ::-1]
+        np.put_along_axis(first[part], order, low, 1)
+        np.put_along_axis(last[part], order, high, 1)
+
+    def quantiles(part: slice) -> list[np.ndarray]:
+        low, high = ends[..., part].swapaxes(1, 2).copy()
+        pairs = zip((low, (low + high) // 2, high), levels, strict=True)
+        return [np.sort(x)[:, max(int(np.ceil(p * draws - 1e-9)) - 1, 0)] for x, p in pairs]
+
+    parallel.each(rank, parallel.slices(draws, count))
+    return np.hstack(parallel.each(quantiles, parallel.slices(count, draws, 2**18)))
 
 
 def _placed(quantiles: np.ndarray, rivals: Iterable[np.ndarray], levels: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ stored draws stand in.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,10 @@ from hierarchy.description.functions import CALLABLE
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Call, Index, Name, Node
 from hierarchy.description.shapes import Shapes
+from hierarchy.laws import Law
+from hierarchy.laws.bounded import Beta, Dirichlet
 from hierarchy.laws.supports import OPEN_UNIT, POSITIVE, REAL, OpenUnit, Positive, Simplex, Support
+from hierarchy.laws.values import Value
 from hierarchy.results.beliefs import Belief, Mixed, Sampled, Transformed
 from hierarchy.results.thinning import thinned
 
@@ -30,6 +34,8 @@ if TYPE_CHECKING:
 _EVERY_DRAW_PAIRS = 20_000
 """Up to this many pairs of a draw of γ and a distinct individual, every draw is used."""
 _MOST_PAIRS = 250_000
+_QUADRATURE_COST = 16
+"""How many times dearer a pair is for a function of an unknown than for the unknown itself."""
 _AMPLE_NODES = 256
 _FEWER_NODES = (6, 15, 28, 128)
 _TRIED_INDIVIDUALS = 24
@@ -90,21 +96,34 @@ class IndividualQuantity:
         self.shapes = [Shapes(model.entries, fit.design.coords).of(node) for node in nodes]
         self.unknowns = [entry for entry in model.theta if entry.name in model.unknowns(nodes)]
         self.stored = not fit.integrator or (thrifty and _dear(fit))
-        self.single = None if self.stored else self._single_unknown()
-        self.direct = bool(
-            self.single and not function and model.resolved(nodes[0]) == Name(self.single.name)
-        )
+        self.use = None if self.stored else self._only_use()
+        self.single = self.unknowns[0] if self.use else None
+        self.direct = not function and model.resolved(nodes[0]) == self.use
         self.draws = fit.settings["chains"] * fit.settings["draws"]
 
-    def _single_unknown(self) -> Entry | None:
-        """The unknown, if each element of the quantity rests on just one element of just one."""
+    def _only_use(self) -> Node | None:
+        """The unknown or its element, if each element of the quantity rests on just one number."""
         if len(self.unknowns) != 1:
             return None
         (entry,) = self.unknowns
         if not entry.ndim:
-            return entry
+            return Name(entry.name)
         uses = {use for node in self.nodes for use in _uses(self.fit.model, node, entry)}
-        return entry if len(uses) == 1 and None not in uses and not self.function else None
+        return uses.pop() if len(uses) == 1 and not self.function else None
+
+    def _conditional(self, batch: Batch, site: Site) -> Law:
+        """The distribution of `use`, given each γ."""
+        assert self.fit.integrator and self.single and self.use
+        name, use = self.single.name, self.use
+        law = self.fit.integrator.conditional(batch.gamma, batch.individuals)[name]
+        if not isinstance(law, Dirichlet):
+            return law
+        shares = law.margin()
+        alpha, beta = (
+            Scope(self.fit.model, site, batch.gamma, {name: Value(x, 1)})(use).value
+            for x in (shares.alpha, shares.beta)
+        )
+        return Beta(alpha=alpha, beta=beta)
 
     def evaluate(self, gamma: Values, theta: Values, site: Site, lead: tuple) -> np.ndarray:
         """Its values, with the axes (*lead, individuals, *event)."""
@@ -118,11 +137,13 @@ class IndividualQuantity:
         self, gamma: Values, individuals: np.ndarray, count: int, rng: np.random.Generator
     ) -> Values:
         """Joint draws of these individuals' unknowns, for each of `count` draws of γ."""
-        fit = self.fit
         if self.stored:
-            return {entry.name: fit.values[entry.name][:, individuals] for entry in fit.model.theta}
-        assert fit.integrator
-        return fit.integrator.draw(gamma, rng, count, individuals)
+            return self.stored_theta(individuals)
+        assert self.fit.integrator
+        return self.fit.integrator.draw(gamma, rng, count, individuals)
+
+    def stored_theta(self, individuals: np.ndarray) -> Values:
+        return {e.name: self.fit.values[e.name].take(individuals, 1) for e in self.fit.model.theta}
 
     def belief(self, batch: Batch) -> Belief:
         fit, entry, chosen = self.fit, self.single, batch.individuals
@@ -132,18 +153,30 @@ class IndividualQuantity:
             rng = np.random.default_rng([fit.seed, int(chosen[0])])
             theta = self.theta(batch.gamma, chosen, count, rng) if self.unknowns else {}
             return Sampled(self.evaluate(batch.gamma, theta, site, (count,)))
-        assert fit.integrator
-        law = fit.integrator.conditional(batch.gamma, chosen)[entry.name]
-        shape = (len(chosen), *fit.design.event_shape(entry))
-        mixed = Mixed(law, batch.weights, shape, _free_scale(fit, entry))
+        event, element = fit.design.event_shape(entry), isinstance(self.use, Index)
+        shape = (len(chosen), *(() if element else event))
+        mixed = Mixed(self._conditional(batch, site), batch.weights, shape, self._free_scale)
         if self.direct:
             return mixed
 
         def transform(theta: np.ndarray) -> np.ndarray:
+            if element:  # The other elements are not read, so they may hold anything.
+                theta = np.broadcast_to(theta[..., None], theta.shape + event)
             return self.evaluate(batch.gamma, {entry.name: theta}, site, theta.shape[:2])
 
-        knots = 121 if batch.resolution > 20_000 else 31
+        # 16 knots are good to 0.001 sd at any skew, which is within the error of γ's draws.
+        knots = 16 if len(batch.weights) > 1 else 121 if batch.resolution > 20_000 else 31
         return Transformed(mixed, transform, knots, batch.resolution)
+
+    @cached_property
+    def _free_scale(self) -> Support:
+        """The scale on which the unknown's distributions are nearest to normal."""
+        fit, site = self.fit, individual_site(self.fit, np.zeros(1, np.intp))
+        scope = Scope(fit.model, site, placeholders(fit.model, fit.design))
+        support = scope.law(self.unknowns[0]).support
+        if isinstance(support, OpenUnit | Simplex):
+            return OPEN_UNIT
+        return POSITIVE if isinstance(support, Positive) else REAL
 
     def each(
         self,
@@ -191,7 +224,8 @@ class IndividualQuantity:
             return np.arange(draws), np.full(draws, 1 / draws)
         columns = np.hstack([x.reshape(draws, -1) for x in relevant])
         ample = thinned(columns, max(_AMPLE_NODES, _EVERY_DRAW_PAIRS // count * self.direct))
-        if count * _AMPLE_NODES <= _MOST_PAIRS:
+        affordable = _MOST_PAIRS // count // (1 if self.direct else _QUADRATURE_COST)
+        if affordable >= _AMPLE_NODES:
             return ample
         few = individuals[np.linspace(0, count - 1, _TRIED_INDIVIDUALS).astype(int)]
 
@@ -206,7 +240,7 @@ class IndividualQuantity:
 
         wanted, sd = figures(*ample)
         for nodes in _FEWER_NODES:
-            fewer = thinned(columns, max(nodes, _MOST_PAIRS // count))
+            fewer = thinned(columns, max(nodes, affordable))
             if not (np.abs(figures(*fewer)[0] - wanted) > _NEAR_ENOUGH * sd).any():
                 return fewer
         return ample
@@ -245,12 +279,3 @@ def _uses(model: Model, node: Node, vector: Entry) -> Iterator[Node | None]:
             yield from _uses(model, argument, vector)
     else:
         yield None
-
-
-def _free_scale(fit: "Fit", entry: Entry) -> Support:
-    """The scale on which this unknown's distributions are nearest to normal."""
-    site = individual_site(fit, np.zeros(1, np.intp))
-    support = Scope(fit.model, site, placeholders(fit.model, fit.design)).law(entry).support
-    if isinstance(support, OpenUnit | Simplex):
-        return OPEN_UNIT
-    return POSITIVE if isinstance(support, Positive) else REAL

@@ -75,7 +75,8 @@ def convergence(draws: np.ndarray) -> dict[str, np.ndarray]:
     """ArviZ's bulk and tail ESS and R-hat, for draws with the axes (variables, chains, draws).
 
     ArviZ sorts each variable five times for these, which would be a fifth of a small fit. Here
-    the ranks are found once and handed to it.
+    the ranks are found once and handed to it. The tails are the outer 5%, as in Stan; left to
+    itself, ArviZ 1 takes the outer 11%.
     """
     from arviz_stats.base import array_stats
 
@@ -111,7 +112,8 @@ def _suspects(draws: np.ndarray, count: int) -> np.ndarray:
     batches = scores[:, : length // 10 * 10].reshape(chains, 10, -1, variables).mean(axis=2)
     drift = np.einsum("cbv,cbv->v", batches, batches) / variance
     stickiness = np.einsum("cnv,cnv->v", scores[:, 1:], scores[:, :-1]) / variance
-    return np.union1d(np.argsort(-drift)[:count], np.argsort(-stickiness)[: count - 1])
+    # NaN sorts last, so a broken variable is always among them.
+    return np.union1d(np.argsort(drift)[-count:], np.argsort(stickiness)[1 - count :])
 
 
 def judge(

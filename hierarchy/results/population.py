@@ -206,8 +206,9 @@ class PopulationOf:
         assert self.direct
         dist, own = self.direct.distribution, {entry.name for entry in self.sources}
         centre = [node for key, node in dist.arguments if key == "mu"]
-        if name == "mean" and dist.name == "Normal" and not own & self.model.unknowns(centre):
-            # Only the spread is integrated over, and the mean does not depend on it.
+        central = name == "mean" or (name == "median" and len(site) == 1)
+        if central and dist.name == "Normal" and not own & self.model.unknowns(centre):
+            # Only the spread is integrated over, and the centre does not depend on it.
             stand_ins = placeholders(self.model, self.design)
             local, weights = {source: stand_ins[source] for source in own}, np.ones(1)
         else:
@@ -228,8 +229,12 @@ class PopulationOf:
         mean = mixed(law.mean())
         if name == "mean":
             return mean[:, 0]
-        sd = np.sqrt(mixed(law.sd() ** 2 + (0 if single else (law.mean() - mean) ** 2)))
+        squares = law.sd() ** 2 + (0 if single else (law.mean() - mean) ** 2)
+        # SciPy gives no sd where there is no mean. The mean square about any centre is infinite.
+        sd = np.where(np.isfinite(mean), np.sqrt(mixed(squares)), np.inf)
         if name == "sd":
+            if len(weights) == _NODES:
+                sd += np.abs(_divergent(np.broadcast_to(squares, shape), 1)).sum(1, keepdims=True)
             return sd[:, 0]
 
         def cdf(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The table of everything above the individuals."""
 
+from math import isqrt
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from hierarchy.description.entries import INDIVIDUAL, OBSERVED
 from hierarchy.description.functions import STATISTICS
 from hierarchy.description.nodes import Name, Node, Population
 from hierarchy.errors import ModelError
+from hierarchy.laws.values import LARGEST_LOG
 from hierarchy.results.diagnostics import convergence
 from hierarchy.results.quantities import Quantity
 
@@ -53,7 +55,10 @@ def summarise(draws: pd.DataFrame, chains: int | None, prob: float) -> pd.DataFr
     x = np.ascontiguousarray(draws.to_numpy())
     low, high = interval_levels(prob)
     varies = (x != x[:, :1]).any(axis=1)
-    lower, median, upper = np.where(varies, np.quantile(x, [low, 0.5, high], axis=1), x[:, 0])
+    levels, finite = [low, 0.5, high], np.isfinite(x).all(axis=1)
+    lower, median, upper = quantiles = np.quantile(x, levels, axis=1)
+    # Interpolating beside an infinite draw gives NaN.
+    quantiles[:, ~finite] = np.quantile(x[~finite], levels, axis=1, method="nearest")
     columns = {
         "mean": np.where(varies, x.mean(axis=1), x[:, 0]),
         "sd": np.where(varies, x.std(axis=1, ddof=min(x.shape[1] - 1, 1)), 0.0),
@@ -64,14 +69,18 @@ def summarise(draws: pd.DataFrame, chains: int | None, prob: float) -> pd.DataFr
     if chains:
         from arviz_stats.base import array_stats
 
-        usable = varies & np.isfinite(x).all(axis=1)
+        usable = varies & finite
         sampled = x[usable].reshape(usable.sum(), chains, x.shape[1] // chains)
-        figures = convergence(sampled) | {"mcse_mean": array_stats.mcse(sampled)}
+        # ArviZ takes draws that span less than 1e-15 for a constant.
+        span = np.ptp(sampled, axis=(1, 2))
+        error = span * array_stats.mcse(sampled / span[:, None, None])
+        figures = convergence(sampled) | {"mcse_mean": error}
         for name, values in figures.items():
             columns[name] = np.full(len(x), np.nan)
             columns[name][usable] = values
-        columns["unstable_mean"] = ~np.isfinite(columns["mean"])
-        columns["unstable_mean"][usable] = [_heavy_tailed(row) for row in x[usable]]
+        # Draws that were clipped at the largest value hide how heavy their tail is.
+        columns["unstable_mean"] = ~(np.abs(x).max(axis=1) < np.exp(LARGEST_LOG))
+        columns["unstable_mean"][usable] |= np.fromiter(map(_heavy_tailed, x[usable]), bool)
     return pd.DataFrame(columns, index=draws.index)
 
 
@@ -79,13 +88,13 @@ def _heavy_tailed(draws: np.ndarray) -> bool:
     """Whether a few draws carry the mean. ArviZ's estimate is asked only if some lie far out."""
     from arviz_stats.base import array_stats
 
-    low, high = np.quantile(draws, [0.05, 0.95])
     if len(draws) < 100:
         return False
-    for tail in (draws - high, low - draws):
-        far = np.sort(tail[tail > 0])
-        # A tail that piles up on a bound is not heavy, and ArviZ cannot fit it.
-        reaches = len(far) > 2 and far[-1] > max(3.5 * (high - low), far[len(far) // 2])
+    ordered = np.sort(draws)
+    low, high = ordered[[len(draws) // 20, -1 - len(draws) // 20]]
+    for tail in (ordered - high, low - ordered[::-1]):
+        # A tail that piles up on a bound is not heavy, and ArviZ refuses to fit it.
+        reaches = tail[-1] > max(3.5 * (high - low), tail[-isqrt(len(tail))])
         if reaches and array_stats.pareto_khat(tail[None], r_eff=1, tail="right") > UNSTABLE_TAIL:
             return True
     return False

@@ -78,7 +78,10 @@ def as_tree(
     }
     if known:
         groups["constant_data"] = _dataset(design, known)
-    return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    tree = xr.DataTree()
+    # The constructor would copy each child.
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    return tree
 
 
 def from_tree(model: Model, design: Design, tree: xr.DataTree) -> dict[str, np.ndarray]:
