@@ -13,7 +13,7 @@ from hierarchy.description.entries import Entry
 from hierarchy.description.nodes import Name
 from hierarchy.laws import TABLE, Law
 from hierarchy.laws.real import LocationScale
-from hierarchy.results.beliefs import Mixed, Sampled
+from hierarchy.results.beliefs import Mixed, Sampled, Transformed
 from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
 from hierarchy.results.fit import Fit
 from hierarchy.results.parameters import Parameter
@@ -23,6 +23,7 @@ _CELLS = 160
 _GAMMA_DRAWS = 800
 _SIMULATED_GAMMA_DRAWS = 200
 _POPULATION_DRAWS = 4000
+_STRATIFIED_DRAWS = 16_000
 _FEW_CONTEXTS = 8
 _FEW_VALUES = 30
 _RANGE_LEVELS = (1e-4, 0.1, 0.9, 1 - 1e-4)
@@ -120,15 +121,27 @@ def posterior_curve(fit: Fit, parameter: Parameter, individual: int) -> Curve:
     belief = quantity.belief(batch)
     if isinstance(belief, Sampled):
         return density(parameter.pick(belief.draws)[:, 0])
+    if isinstance(belief, Transformed):
+        # Its distribution function would miss the atoms of a step, such as "theta > 0.5".
+        values = parameter.pick(_stratified_draws(belief, fit.seed)).ravel()
+        return density(values, smooth=1 if len(kept) > 1 else 0.2)
+    assert isinstance(belief, Mixed)
     ends = _fenced(*(parameter.pick(belief.quantile(p))[0] for p in _RANGE_LEVELS))
     if ends[0] == ends[1]:
         return Curve(np.array(ends[:1]), np.ones(1), discrete=True)
-    if not isinstance(belief, Mixed):
-        return _differenced(lambda x: parameter.pick(belief.cdf(np.asarray(x)))[0], ends)
     each = _differenced(
         lambda x: parameter.pick(belief.law.cdf(np.full(belief.shape, x)))[:, 0], ends
     )
     return Curve(each.x, _blended(each.height).mean(axis=0))
+
+
+def _stratified_draws(belief: Transformed, seed: int) -> np.ndarray:
+    """The function at evenly spaced quantiles of its unknown, which each γ shifts a little."""
+    count, *rest = belief.base.shape
+    steps = _STRATIFIED_DRAWS // count
+    shifts = (np.random.default_rng(seed).permutation(count) + 0.5) / count
+    levels = np.expand_dims(np.arange(steps)[:, None] + shifts, tuple(range(-len(rest), 0))) / steps
+    return belief.function(np.broadcast_to(belief.base.law.ppf(levels), (steps, count, *rest)))
 
 
 def _blended(heights: np.ndarray) -> np.ndarray:

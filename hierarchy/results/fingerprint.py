@@ -36,6 +36,8 @@ def _digest(parts: Iterable[str | pd.Index | np.ndarray]) -> str:
     digest = sha256()
     for part in parts:
         if isinstance(part, pd.Index):
-            part = "\n".join(map(str, part.tolist()))
+            part = (
+                part.to_numpy() if part.dtype.kind in "iu" else "\n".join(map(str, part.tolist()))
+            )
         digest.update(repr(part).encode() if isinstance(part, str) else np.ascontiguousarray(part))
     return digest.hexdigest()

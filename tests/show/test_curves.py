@@ -132,3 +132,15 @@ def test_shares_of_n_trials_fall_evenly_into_bins(n, count):
     counts = np.histogram(values, bin_edges(values, (0, 1), count))[0]
     assert counts.sum() == len(values)
     assert len(set(np.trim_zeros(counts)[:-1])) == 1
+
+
+def test_a_step_in_an_unknown_has_the_masses_of_its_two_sides():
+    model = hy.Model(
+        individual={"p": hy.Beta(4, 2), "able": "p > 0.6"}, observed={"x": hy.Bernoulli("p")}
+    )
+    fit = hy.fit(model, [1, 0, 0, 0], seed=1)
+    curve, below = posterior_curve(fit, only(fit, "able"), 0), stats.beta.cdf(0.6, 5, 5)
+    assert curve.discrete
+    assert list(curve.x) == [0, 1]
+    # The masses are counted among 16,000 evenly spaced quantiles.
+    np.testing.assert_allclose(curve.height, [below, 1 - below], atol=1 / 16_000)
