@@ -1,7 +1,5 @@
 """One column of a table, as checked labels or numbers."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,7 +7,7 @@ import pyarrow.compute as pc
 
 from hierarchy import ops
 from hierarchy.data.design import Labels
-from hierarchy.data.labels import factorized, text_numbers, texts_of, trimmed, twins
+from hierarchy.data.labels import as_texts, factorized, is_text, text_numbers, trimmed, twins
 from hierarchy.data.table import Table
 from hierarchy.errors import DataError, listing
 
@@ -18,7 +16,7 @@ GAP_MARKS = ("", "na", "nan", "n/a", "#n/a", "null", "<na>")
 
 _WORDS = dict.fromkeys(GAP_MARKS, np.nan) | {"true": 1.0, "false": 0.0}
 _WORDS |= dict.fromkeys(("inf", "+inf", "-inf", "infinity", "-infinity"), np.inf)
-_SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_SPREADSHEET_ERRORS = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
 _COMMAS = r"[-+]?[\d.,]*\d*,\d+(\.\d+)?([eE][-+]?\d+)?"
 
 
@@ -37,27 +35,31 @@ def as_labels(table: Table, cells: pd.Series, needed: np.ndarray | None = None) 
         column = Labels(np.maximum(column.codes, 0), labels)
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         as_numbers(table, cells)  # which refuses them
-    if labels.dtype.kind == "f" and (vast := np.abs(labels) >= _exact_below(cells)).any():
+    exact_below = 2.0**24 if _is_single(cells) else 2.0**53
+    if labels.dtype.kind == "f" and (vast := np.abs(labels) >= exact_below).any():
         raise DataError(
             f'"{cells.name}" has labels too large for their floating-point type, in '
             f"{table.rows(vast[column.codes], cells)}, so different ones may have been rounded "
             f"together. Read the column as text: dtype={{{cells.name!r}: str}}."
         )
-    check_spelling(table, cells, texts_of(labels))
+    if is_text(labels):
+        check_spelling(table, cells, as_texts(labels))
     return column
 
 
-def check_spelling(table: Table, cells: pd.Series, texts: Sequence[str] | np.ndarray) -> None:
+def check_spelling(table: Table, cells: pd.Series, texts: pa.Array) -> None:
     """Refuses labels that may be one label mistyped. A categorical column stands as it is."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return
     column = table.tidied(cells)
-    if errors := sorted(_SPREADSHEET_ERRORS.intersection(texts)):
+    marked = texts.filter(pc.starts_with(texts, "#")).to_pylist()
+    if errors := [text for text in marked if text in _SPREADSHEET_ERRORS]:
+        wrong = np.append(column.labels.isin(errors), False)[column.codes]
         raise DataError(
-            f'"{cells.name}" has a spreadsheet error for a label in '
-            f"{table.rows(column.labels.isin(errors)[column.codes], cells)}. Correct the formula."
+            f'"{cells.name}" has a spreadsheet error for a label in {table.rows(wrong, cells)}. '
+            "Correct the formula."
         )
-    if alike := [texts[at] for at in twins(texts)[:6]]:
+    if alike := [texts[at].as_py() for at in twins(texts)[:6]]:
         kind = "case" if alike[0].lower() == alike[1].lower() else "case, spacing or a final period"
         rows = [np.argmax(column.codes == column.labels.get_loc(text)) for text in alike]
         raise DataError(
@@ -67,15 +69,15 @@ def check_spelling(table: Table, cells: pd.Series, texts: Sequence[str] | np.nda
         )
 
 
-def _exact_below(cells: pd.Series) -> float:
-    return 2.0**24 if getattr(cells.dtype, "itemsize", 8) == 4 else 2.0**53
+def _is_single(numbers: pd.Series | pd.Index) -> bool:
+    return numbers.dtype.kind == "f" and getattr(numbers.dtype, "itemsize", 8) == 4
 
 
 def parsed(found: pa.Array | pd.Index) -> tuple[np.ndarray, np.ndarray]:
     """Distinct values as numbers, NaN for a gap; and which of them are neither."""
     if isinstance(found, pd.Index):
         if found.dtype.kind in "biuf":
-            return found.to_numpy(float), np.zeros(len(found), bool)
+            return _floats(found), np.zeros(len(found), bool)
         found = pa.array(map(str, found), pa.large_string())
     text = pc.replace_substring(pc.utf8_lower(trimmed(found)), "−", "-")
     values = text_numbers(text).copy()
@@ -88,19 +90,20 @@ def parsed(found: pa.Array | pd.Index) -> tuple[np.ndarray, np.ndarray]:
 
 
 @ops.quietly
-def _as_typed(singles: np.ndarray) -> np.ndarray:
-    """Single precision's 0.7 as 0.7, so that it equals a deadline or a dose of 0.7 in the model."""
-    scale = 10.0 ** np.clip(5 - np.floor(np.log10(np.abs(singles))), 0, 22)
-    decimals = np.rint(singles * scale) / scale
-    return np.where(decimals.astype(np.float32) == singles, decimals, singles)
+def _floats(numbers: pd.Series | pd.Index) -> np.ndarray:
+    """A copy. Single precision's 0.7 becomes 0.7, to equal a deadline or a dose in the model."""
+    values = numbers.to_numpy(float, copy=True, na_value=np.nan)
+    if not _is_single(numbers):
+        return values
+    scale = 10.0 ** np.clip(5 - np.floor(np.log10(np.abs(values))), 0, 22)
+    decimals = np.rint(values * scale) / scale
+    return np.where(decimals.astype(np.float32) == values, decimals, values)
 
 
 def as_numbers(table: Table, cells: pd.Series, advice: str = "") -> np.ndarray:
     """A new array of floats, NaN where the cell is empty."""
     if cells.dtype.kind in "biuf":
-        values = cells.to_numpy(float, copy=True, na_value=np.nan)
-        if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) == 4:
-            values = _as_typed(values)
+        values = _floats(cells)
     else:
         codes, found = factorized(cells)
         each, text = parsed(found)

@@ -37,6 +37,12 @@ class Labels:
         """The position of a label as a user types it."""
         return position_of(label, self.labels, what)
 
+    def named(self, text: str) -> np.ndarray:
+        """Which labels a model's quoted label means. "5" and "5.0" both mean the number 5."""
+        if self.labels.dtype.kind in "iuf":
+            return np.asarray(self.labels == pd.to_numeric(text, errors="coerce"))
+        return np.asarray(self.labels.astype(str) == text.strip())
+
 
 def absent(outcome: np.ndarray) -> np.ndarray:
     """The rows in which it is missing. A vector is missing as a whole."""
@@ -65,6 +71,20 @@ def position_of(label: Any, labels: Sequence[Hashable] | pd.Index, what: str) ->
     return int(found[0])
 
 
+def _ranks(column: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each value's position among the distinct ones in sorted order, and their number."""
+    # Codes are small whole numbers, which are counted several times faster than they are hashed.
+    if (
+        column.dtype.kind == "i"
+        and len(column)
+        and 0 <= column.min() <= column.max() < 4 * len(column)
+    ):
+        upto = np.cumsum(np.bincount(column) > 0)
+        return (upto - 1)[column], int(upto[-1])
+    ranks, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+    return ranks, len(values)
+
+
 def distinct(columns: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
     """Numbers the distinct rows of these columns, in sorted order.
 
@@ -74,12 +94,11 @@ def distinct(columns: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np
     for column in (c for array in columns for c in array.reshape(length, -1).T):
         if count == length:
             break
-        these, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+        these, more = _ranks(column)
         if count == 1:
-            codes, count = these, len(values)
-        elif len(values) > 1:
-            codes, values = pd.factorize(codes * len(values) + these, sort=True)
-            count = len(values)
+            codes, count = these, more
+        elif more > 1:
+            codes, count = _ranks(codes * more + these)
     return codes, first_rows(codes, count if length else 0)
 
 

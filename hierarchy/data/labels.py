@@ -1,8 +1,7 @@
 """Cells as labels, whatever type a table stores them in."""
 
 import datetime as dt
-import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
@@ -19,15 +18,19 @@ from hierarchy.errors import DataError
 # White space of every script, then the invisible marks that come along with copied text.
 _STRAY = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\u2060\ufeff"
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-_NUMBER = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$", re.ASCII)
-_WHOLE = re.compile(r"-?\d+(\.0)?$")
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_WHOLE = r"^(-?\d+(\.0)?)?$"
 _KEPT_AS_THEY_ARE = ({dt.date}, {dt.time}, {Decimal}, {UUID})
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
 def plain(name: Any) -> str:
     """A name or label without its case, its letters' width and surrounding spaces."""
-    return _folded(normalize("NFC", _as_text(name).strip(_STRAY)))
+    return _folded(_composed(_as_text(name).strip(_STRAY)))
+
+
+def _composed(text: str) -> str:
+    return normalize("NFC", text)
 
 
 def _folded(text: str) -> str:
@@ -46,7 +49,7 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 def text_numbers(text: pa.Array) -> np.ndarray:
     """Each text as a number, or NaN where it is none."""
-    numeric = pc.if_else(pc.match_substring_regex(text, _NUMBER.pattern), text, None)
+    numeric = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None)
     return numeric.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
@@ -116,37 +119,58 @@ def _whole(labels: pd.Index) -> pd.Index:
     return labels.astype(np.int64) if whole.all() else pd.Index(values.astype(str).astype(float))
 
 
+def _beyond_ascii(text: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    """Python changes the few texts that need Unicode's rules; Arrow has no full case folding."""
+    which = pc.invert(pc.string_is_ascii(text))
+    if not which.true_count:
+        return text
+    changed = pa.array(map(change, text.filter(which).to_pylist()), text.type)
+    return pc.replace_with_mask(text, which, changed)
+
+
 def _sorted_text(found: pa.Array) -> tuple[np.ndarray, pd.Index]:
-    texts = [normalize("NFC", x.strip(_STRAY)) for x in found.to_numpy(zero_copy_only=False)]
-    numeric = all(map(_NUMBER.match, filter(None, texts)))
-    if numeric and all(map(_WHOLE.match, filter(None, texts))):
-        texts = [text.removesuffix(".0") for text in texts]
-    text = pa.array(texts, pa.large_string())
+    text = _beyond_ascii(trimmed(found), _composed)
+    # Most text is settled by its first character, which costs less than a pattern does.
+    numeric = len(text) and text[0].as_py()[:1] in "+-.0123456789"
+    if numeric and not pc.match_substring_regex(text, _WHOLE).false_count:
+        text = pc.replace_substring(text, ".0", "")
     ranks = pc.rank(text, tiebreaker="dense").to_numpy().astype(np.intp)
-    one_each = np.zeros(ranks.max(initial=0), np.intp)
-    one_each[ranks - 1] = np.arange(len(ranks))
-    order = one_each[int("" in texts) :]
-    if numeric:
+    order = np.zeros(ranks.max(initial=0), np.intp)
+    order[ranks - 1] = np.arange(len(ranks))
+    if len(order) and not text[order[0]].as_py():
+        order = order[1:]
+    if numeric and not np.isnan(numbers := text_numbers(text)[order]).any():
         # Numbers that were saved as text keep the order of numbers.
-        order = order[np.argsort([float(texts[at]) for at in order.tolist()], kind="stable")]
-    places = np.full(len(texts) + 1, -1)
+        order = order[np.argsort(numbers, kind="stable")]
+    places = np.full(len(text) + 1, -1)
     places[ranks[order]] = np.arange(len(order))
-    return places[ranks], pd.Index(
-        pd.arrays.ArrowStringArray(text.take(order), dtype=_TEXT), copy=False
+    return places[ranks], text_index(text.take(order))
+
+
+def text_index(text: pa.Array) -> pd.Index:
+    return pd.Index(pd.arrays.ArrowStringArray(text, dtype=_TEXT), copy=False)
+
+
+def as_texts(labels: pd.Index) -> pa.Array:
+    """Any labels as they print."""
+    if labels.dtype.kind in "iu":
+        return pa.array(labels.to_numpy()).cast(pa.large_string())
+    return (
+        (labels if is_text(labels) else labels.astype(_TEXT))
+        .array.__arrow_array__()
+        .combine_chunks()
     )
 
 
-def texts_of(labels: pd.Index) -> np.ndarray:
-    """The labels as Python's strings if they are text, and else none."""
-    if not isinstance(labels.dtype, pd.StringDtype):
-        return np.zeros(0, object)
-    return labels.array.__arrow_array__().to_numpy()
+def is_text(labels: pd.Index) -> bool:
+    return isinstance(labels.dtype, pd.StringDtype)
 
 
-def twins(texts: Iterable[str]) -> np.ndarray:
+def twins(text: pa.Array) -> np.ndarray:
     """The positions of texts that differ only in case, spacing or a final period, side by side."""
-    folded = [" ".join(_folded(text).rstrip(".").split()) for text in texts]
-    if len(set(folded)) == len(folded):
+    words = pc.utf8_split_whitespace(pc.ascii_lower(_beyond_ascii(text, _folded)))
+    folded = pc.ascii_rtrim(pc.binary_join(words, pa.scalar(" ", text.type)), ". ")
+    if len(folded.unique()) == len(folded):
         return np.zeros(0, int)
-    each = pd.Series(folded)
+    each = folded.to_pandas()
     return each[each.duplicated(keep=False)].sort_values(kind="stable").index.to_numpy()

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from hierarchy.data.cells import GAP_MARKS, as_numbers, check_spelling, parsed
-from hierarchy.data.labels import plain, texts_of
+from hierarchy.data.labels import plain
 from hierarchy.data.table import Table
 from hierarchy.description.entries import Entry
 from hierarchy.description.own import OwnLikelihood
@@ -37,7 +38,7 @@ def binary(table: Table, cells: pd.Series, success: Any, must_occur: bool) -> np
     column = table.tidied(cells)
     if success is None and not parsed(column.labels)[1].any():
         return as_numbers(table, cells)
-    labels = list(texts_of(column.labels)) or column.labels.tolist()
+    labels = column.labels.tolist()
     gaps = set(GAP_MARKS) - {plain(success)}
     meanings = [None if plain(label) in gaps else _meaning(label) for label in labels]
     spelled = {key: label for key, label in zip(meanings, labels, strict=True) if key is not None}
@@ -73,7 +74,7 @@ def category_labels(table: Table, cells: pd.Series) -> tuple[Hashable, ...]:
         return tuple(labels)
     # Whatever the order of the rows, the same spelling is kept: plain letters, in lower case.
     spellings = {plain(label): label for label in sorted(labels, key=str.isascii)}
-    check_spelling(table, cells, list(spellings.values()))
+    check_spelling(table, cells, pa.array(spellings.values(), pa.string()))
     numeric = all(isinstance(_meaning(key), float) for key in spellings)
     return tuple(spellings[key] for key in (spellings if numeric else sorted(spellings)))
 

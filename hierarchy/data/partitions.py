@@ -12,14 +12,14 @@ from hierarchy.data.design import Design
 from hierarchy.data.reader import checked_design
 from hierarchy.data.reduction import Piece, Reducer
 from hierarchy.data.request import Request
-from hierarchy.data.strays import check_stray_rows
-from hierarchy.data.table import Table, without_empty_rows
-from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.data.strays import check_not_shifted, has_own_index, without_strays
+from hierarchy.data.table import Table
 from hierarchy.errors import DataError, listing
 
 MAX_REDUCED_ROWS = 10_000_000
 
 _JOINED_AT_ONCE = 4
+_SAMPLED_ROWS = 10_000
 _PER_PARTITION = 2**40
 
 
@@ -39,6 +39,10 @@ def reduced_design(request: Request, frame: Any) -> Design:
     import dask
 
     reducer = Reducer(request)
+    # Dask types an empty column as float. Other tables are spared a second look at their rows.
+    if has_own_index(frame._meta) and frame.dtypes.iloc[-1].kind == "f":
+        top = frame.partitions[0].map_partitions(pd.DataFrame.head, _SAMPLED_ROWS, meta=frame._meta)
+        check_not_shifted(request, top.compute())
     frame = _used_columns(request, frame)
     reduce, join = (dask.delayed(f, traverse=False) for f in (_reduced, _joined))
     plan = dask.delayed((request, reducer), traverse=False)
@@ -73,9 +77,7 @@ def _reduced(plan: tuple[Request, Reducer], part: pd.DataFrame, number: int) -> 
     request, reducer = plan
     start = number * _PER_PARTITION
     table = _Partitioned(part.set_axis(pd.RangeIndex(start, start + len(part))), request.wanted)
-    table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
-    check_stray_rows(request, table)
-    return _within_limit(reducer, reducer(table))
+    return _within_limit(reducer, reducer(without_strays(request, table)))
 
 
 def _joined(plan: tuple[Request, Reducer], *pieces: Piece) -> Piece:

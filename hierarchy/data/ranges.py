@@ -79,6 +79,43 @@ def check_arguments(model: Model, design: Design, point: RowNames, every_row: bo
             )
 
 
+@lru_cache(maxsize=64)
+def _comparisons(model: Model) -> list[tuple[Node, Node, Node]]:
+    """Each test of covariates for equality with a known value; then those two sides."""
+    nodes = (part for e in model.entries.values() for node in e.nodes for part in node.walk())
+    tests = dict.fromkeys(n for n in nodes if isinstance(n, Call) and n.function in ("==", "!="))
+    return [
+        (test, column, value)
+        for test in tests
+        for column, value in (test.arguments, test.arguments[::-1])
+        if (used := model.sources([column])) and used <= model.columns.keys()
+        if not model.sources([value])
+    ]
+
+
+@ops.quietly
+def check_comparisons(model: Model, design: Design) -> None:
+    """A value that never occurs would leave its effect at the prior, to pass for a result."""
+    scope = Scope(model, Site.of(design, OBSERVED), {})
+    for test, column, value in _comparisons(model):
+        sides = scope(column), scope(value)
+        ndim = max(side.ndim for side in sides)
+        held, wanted = np.broadcast_arrays(*(side.widen(ndim).value for side in sides))
+        equal = held == wanted
+        if (rounded := ~equal & np.isclose(held, wanted, rtol=1e-12, atol=0)).any():
+            near = _shown(np.unique(held[rounded]))
+            fault = f"in some rows {near}. Round the column, as with .round(9)"
+        elif not equal.any(axis=0).all():
+            fault = (
+                f"never that: it holds {_shown(np.unique(held))}. Correct the value; or, if it "
+                "need not occur, test with <= or >="
+            )
+        else:
+            continue
+        columns = listing(repr(source_name(design, n)) for n in sorted(model.sources([column])))
+        raise DataError(f'"{test}" looks for {value}, but "{column}", from {columns}, is {fault}.')
+
+
 def _shown(values: np.ndarray) -> str:
     return listing(x if x.ndim else str(x).removesuffix(".0") for x in values[:6])
 

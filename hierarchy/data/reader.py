@@ -28,6 +28,8 @@ def checked_design(request: Request, table: Table) -> Design:
         meet_bounds(model, design)
         checks.check_usable(model, design, table.rows)
     checks.check_order(model, design, table.rows)
+    if not request.like:
+        ranges.check_comparisons(model, design)
     ranges.check_arguments(model, design, table.rows, every_row=not request.outcomes)
     if request.outcomes:
         ranges.check_outcomes(model, design, table.rows)
@@ -194,10 +196,12 @@ class _Reader:
     def _settle_coords(self, labels: Mapping[str, Labels]) -> None:
         for name, column in labels.items():
             use, source = self.model.columns[name], self.sources.get(name, name)
-            if use.matched and not self.request.like:
-                text = column.labels.astype(str)
-                for label in use.matched:
-                    position_of(label, text, f'"{source}" label')
+            for label in () if self.request.like else use.matched:
+                if not column.named(label).any():
+                    raise DataError(
+                        f'There is no "{source}" label "{label}". '
+                        + choices(label, column.labels, 20)
+                    )
             for axis in (str(axis.name) for axis in use.indexes if axis.name):
                 cells = None if isinstance(source, list) else self.cells(name)
                 self._label_axis(axis, column.labels.tolist(), cells)

@@ -12,7 +12,7 @@ from hierarchy.data.design import Design
 from hierarchy.data.gaps import check_choice
 from hierarchy.data.reader import checked_design
 from hierarchy.data.request import Request, sources_of
-from hierarchy.data.table import Table, as_frame, is_table, without_empty_rows
+from hierarchy.data.table import Table, as_frame, is_table
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.description.model import Model
 from hierarchy.description.own import SequentialLikelihood
@@ -39,7 +39,7 @@ def read(
     if not is_table(data):
         return _one_individual(request, data)
     spread = outcomes and partitions.is_dask(data)
-    frame = data if spread else as_frame(data)
+    frame = data if spread else as_frame(data, request.wanted if INDIVIDUAL in sources else ())
     if INDIVIDUAL not in sources:
         raise DataError(
             "A table needs individual=, the column that says whose row it is. Its columns are: "
@@ -47,13 +47,9 @@ def read(
         )
     if spread:
         return partitions.reduced_design(request, frame)
-    strays.check_not_shifted(frame)
-    table = Table(frame, request.wanted)
+    strays.check_not_shifted(request, frame)
     try:
-        if outcomes:
-            table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
-            strays.check_stray_rows(request, table)
-        return checked_design(request, table)
+        return strays.design_of(request, frame)
     except DataError as error:
         if strays.may_be_shifted(frame):
             error.add_note(strays.SHIFTED)

@@ -119,7 +119,8 @@ def _inlined(model: Model, node: Node) -> Node | None:
             return node
         case Name(name) if name not in model.entries:
             return node
-        case Call(function, arguments):
+        # A test for equality must see every value, and a partition may lack the one it looks for.
+        case Call(function, arguments) if function not in ("==", "!="):
             parts = [part for argument in arguments if (part := _inlined(model, argument))]
             return Call(function, tuple(parts)) if len(parts) == len(arguments) else None
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hierarchy.data.design import Design
@@ -26,7 +27,7 @@ class Request:
         source = self.sources.get(name, name)
         return source if isinstance(source, list) else [source]
 
-    @property
+    @cached_property
     def wanted(self) -> list[Hashable]:
         """Every column that is used."""
         names = dict.fromkeys([*self.sources, *self.model.columns])

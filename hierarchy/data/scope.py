@@ -157,8 +157,7 @@ class Scope:
     def _matches(self, node: Match) -> np.ndarray:
         column = self.design.labels[node.id]
         # Whether the label occurs at all is checked when the table is read.
-        found = column.labels.astype(str) == node.label.strip()
-        return found[self.site.pick(column.codes)].astype(float)
+        return column.named(node.label)[self.site.pick(column.codes)].astype(float)
 
     def _per_group(self, node: PerGroup) -> Value:
         groups = self.design.groups

@@ -5,14 +5,15 @@ import re
 import numpy as np
 import pandas as pd
 
-from hierarchy.data.labels import plain, texts_of
+from hierarchy.data.design import Design
+from hierarchy.data.labels import is_text, plain
+from hierarchy.data.reader import checked_design
 from hierarchy.data.request import Request
-from hierarchy.data.table import Table
+from hierarchy.data.table import Table, without_empty_rows
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import DataError
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?")
-
 
 SHIFTED = (
     "The table has an unnamed index and an empty last column. If the file's rows end with a "
@@ -21,26 +22,57 @@ SHIFTED = (
 )
 
 
+def has_own_index(frame: pd.DataFrame) -> bool:
+    """Whether its index is unnamed, yet not the 0, 1, 2, ... that pandas gives by default."""
+    index = frame.index
+    default = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+    return not default and not any(name is not None for name in index.names)
+
+
 def may_be_shifted(frame: pd.DataFrame) -> bool:
     """pandas makes the first column the index if the rows have one field more than the header."""
-    if isinstance(frame.index, pd.RangeIndex) or any(frame.index.names) or not frame.size:
+    if not frame.size or not has_own_index(frame) or str(frame.columns[-1]).startswith("Unnamed: "):
         return False
-    return bool(frame.iloc[:, -1].isna().all())
+    last = frame.iloc[:, -1]
+    if isinstance(last.dtype, pd.StringDtype):
+        return bool(last.fillna("").str.strip().eq("").all())
+    return bool(last.isna().all())
 
 
-def check_not_shifted(frame: pd.DataFrame) -> None:
-    """Numbers that repeat are an ordinary index. Unnamed text that repeats was a column."""
-    text = isinstance(frame.index.dtype, pd.StringDtype)
-    if text and may_be_shifted(frame) and 1 < frame.index.nunique() < len(frame):
-        raise DataError(SHIFTED)
+def check_not_shifted(request: Request, frame: pd.DataFrame) -> None:
+    """Filtering leaves such an index too, so this refuses only columns that fit if moved back."""
+    if not may_be_shifted(frame):
+        return
+    if not request.outcomes and frame.columns[-1] in request.wanted:
+        return  # an outcome that is still to be filled in
+    # Row numbers may repeat, but unnamed text that repeats was a column.
+    if not (is_text(frame.index) and 1 < frame.index.nunique() < len(frame)):
+        moved = frame.reset_index(allow_duplicates=True).iloc[:, : frame.shape[1]]
+        try:
+            design_of(request, moved.set_axis(frame.columns, axis=1))
+        except DataError:
+            return
+    raise DataError(SHIFTED)
 
 
-def check_stray_rows(request: Request, table: Table) -> None:
+def design_of(request: Request, frame: pd.DataFrame) -> Design:
+    table = Table(frame, request.wanted)
+    return checked_design(request, without_strays(request, table) if request.outcomes else table)
+
+
+def without_strays[T: Table](request: Request, table: T) -> T:
+    """Leaves out empty rows, and refuses a repeated header or a row of totals."""
+    table = without_empty_rows(table, request.columns(INDIVIDUAL)[0])
+    _check_stray_rows(request, table)
+    return table
+
+
+def _check_stray_rows(request: Request, table: Table) -> None:
     cells = table.column(request.columns(INDIVIDUAL)[0])
     column = table.tidied(cells)
-    texts = texts_of(column.labels)
+    texts = column.labels
     first = request.columns(request.model.outcomes[0].name)[:1]
-    if len(texts) < 2 or not first or not table.matches(first[0]):
+    if not is_text(texts) or len(texts) < 2 or not first or not table.matches(first[0]):
         return
     last = column.codes[-1]
     for header in np.flatnonzero(texts == str(cells.name).strip()):

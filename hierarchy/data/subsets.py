@@ -33,6 +33,14 @@ def restricted(design: Design, rows: np.ndarray) -> tuple[Design, np.ndarray]:
     return part, kept
 
 
+def one_row_each(design: Design, level: str, wanted: np.ndarray) -> Design:
+    """One row for each wanted unit of a level, which then has no other units."""
+    units = design.levels[level]
+    part, _ = restricted(design, units.first[wanted])
+    kept = Labels(np.arange(wanted.sum()), units.labels[wanted])
+    return replace(part, levels={**part.levels, level: kept})
+
+
 def rows_of(design: Design, individuals: np.ndarray) -> np.ndarray:
     chosen = np.zeros(design.size(INDIVIDUAL), bool)
     chosen[individuals] = True

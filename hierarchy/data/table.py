@@ -22,11 +22,12 @@ def is_table(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(type(data), "columns")
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any, wanted: Sequence[Hashable] = ()) -> pd.DataFrame:
+    """Of a Polars or Arrow table that has all the `wanted` columns, no others are converted."""
     if isinstance(data, pd.DataFrame):
         return data
     if hasattr(data, "to_pandas"):
-        return data.to_pandas()
+        return (_narrowed(data, wanted) if wanted and hasattr(data, "select") else data).to_pandas()
     if not isinstance(data, Mapping | list | tuple | np.ndarray):
         raise DataError(
             f"Expected a table that is in memory, not a {type(data).__name__} from "
@@ -36,6 +37,26 @@ def as_frame(data: Any) -> pd.DataFrame:
         return pd.DataFrame(data)
     except ValueError as error:
         raise DataError(f"A dict needs a list of equal length for each column: {error}.") from None
+
+
+def _narrowed(data: Any, wanted: Sequence[Hashable]) -> Any:
+    names = list(data.column_names if hasattr(data, "column_names") else data.columns)
+    found = [_matches(name, names, wanted) for name in wanted]
+    if any(len(each) != 1 for each in found):
+        return data  # the message needs all of it
+    kept = {other for (name,) in found for other in (name, *_renamed(name))}
+    return data.select([name for name in names if name in kept])
+
+
+def _matches(name: Hashable, names: list[Hashable], wanted: Sequence[Hashable]) -> list[Hashable]:
+    exact = [other for other in names if other is not pd.NA and other == name]
+    free = (other for other in names if other is not pd.NA and other not in wanted)
+    return exact or [other for other in free if plain(other) == plain(name)]
+
+
+def _renamed(name: Hashable) -> tuple[str, str]:
+    """What pandas and Polars call the second of two columns with the same header."""
+    return f"{name}.1", f"{name}_duplicated_0"
 
 
 class Table:
@@ -56,9 +77,7 @@ class Table:
         return type(self)(self.frame[rows], self.wanted)
 
     def matches(self, name: Hashable) -> list[Hashable]:
-        exact = [other for other in self.names if other is not pd.NA and other == name]
-        free = (other for other in self.names if other is not pd.NA and other not in self.wanted)
-        return exact or [other for other in free if plain(other) == plain(name)]
+        return _matches(name, self.names, self.wanted)
 
     def column(self, name: Hashable, purpose: str = "which the model needs") -> pd.Series:
         if name not in self._columns:
@@ -74,9 +93,7 @@ class Table:
         found = self.matches(name)
         if not found:
             raise DataError(f'The table has no column "{name}", {purpose}. {self._advice(name)}')
-        # pandas and Polars rename the second of two columns with the same header.
-        renamed = (f"{found[0]}.1", f"{found[0]}_duplicated_0")
-        found += [other for other in renamed if other in self.names and other not in self.wanted]
+        found += [n for n in _renamed(found[0]) if n in self.names and n not in self.wanted]
         if len(found) > 1:
             raise DataError(
                 f'"{name}" is a duplicate column name: the table has {listing(map(repr, found))}. '

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hierarchy.data.design import Labels, distinct
+from hierarchy.data.labels import as_texts, text_index
 from hierarchy.description.entries import GROUP, INDIVIDUAL
 from hierarchy.description.model import Model
 from hierarchy.errors import DataError, ModelError, choices, listing
@@ -22,10 +25,10 @@ def single(rows: int) -> Labels:
 def _combined(parts: Sequence[Labels], mark: str) -> tuple[np.ndarray, pd.Index, list[pd.Index]]:
     codes, first = distinct([part.codes for part in parts], len(parts[0].codes))
     each = [part.labels[part.codes[first]] for part in parts]
-    labels = each[0].astype(str)
-    for more in each[1:]:
-        labels = labels + mark + more.astype(str)
-    if not labels.is_unique:
+    texts = (as_texts(part.labels).take(part.codes[first]) for part in parts)
+    joined = pc.binary_join_element_wise(*texts, pa.scalar(mark, pa.large_string()))
+    labels = text_index(joined)
+    if len(joined.unique()) < len(joined):
         raise DataError(
             f'Joined by "{mark}", different labels read alike: '
             f"{listing(labels[labels.duplicated()])}. Take that mark out of the labels."

@@ -156,6 +156,11 @@ def _check_order(line: _Line, levels: Mapping[str, str], earlier: Mapping[str, E
 
 def _entry(line: _Line, known: Node | None, shapes: Shapes) -> Entry:
     draft = Entry(line.name, line.level, line.definition)
+    if isinstance(line.definition, PerGroup) and draft.names:
+        raise ModelError(
+            "a dict holds a known number or list for each group. For an expression, compare the "
+            "group with a label, as in \"mu + shift * (group == 'B')\"."
+        )
     if draft.random and line.level != OBSERVED and draft.distribution.name == "Censored":
         raise ModelError("hy.Censored describes how data were recorded. Use hy.Truncated here.")
     if draft.random and line.level == OBSERVED and not draft.distribution.proper:

@@ -147,6 +147,7 @@ MISTAKES = [
     (lambda: LECTURE.given(alpha="beta"), "a number, a list or a dict"),
     (lambda: LECTURE.given(alpha=None), 'In "alpha"'),
     (lambda: LECTURE.given(theta={"A": 0.5}), "group-level entry"),
+    (lambda: model(shared={"m": N()}, group={"a": {"A": "m", "B": 1}}), "known number or list"),
     (lambda: LECTURE.given(x=1), "cannot be given"),
     (lambda: model(**VECTOR).given(v=[1, 2, 3]), "lengths 2 and 3"),
     (lambda: LECTURE.replace(gamma=N()), "alpha, beta, theta, x"),

@@ -211,3 +211,13 @@ def test_parquet_on_a_distributed_cluster_gives_the_answer_of_its_counts(tmp_pat
     loaded = hy.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.summary(), expected.summary())
     assert loaded.individuals()["n"].tolist() == [50] * 6
+
+
+def test_a_value_that_is_compared_may_lie_in_one_partition():
+    rates = model(GAMMA, x=hy.Poisson("theta * (dose + 9 * (dose == 2))"))
+    rows = pd.DataFrame({"id": 1, "dose": [1, 3, 1, 2, 30, 3], "x": [1, 4, 0, 9, 25, 2]})
+    whole, spread = (
+        hy.fit(rates, each, individual="id", draws=10)
+        for each in (rows, dd.from_pandas(rows, npartitions=3))
+    )
+    assert spread.log_evidence == pytest.approx(whole.log_evidence)

@@ -2,10 +2,12 @@
 
 import io
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import stats
 
 import hierarchy as hy
 
@@ -46,6 +48,20 @@ CASES = {
     "infinite label": case(TABLE.assign(id=[1, 1, 2, np.inf]), '"id" is infinite in row 13'),
     "shifted columns": case(
         misread("who,id,arm,x,z\na,1,A,0,1,\na,1,A,1,1,\nb,2,B,0,1,"), "index_col"
+    ),
+    "shifted, with numbers first": case(
+        misread("id,x,z,w\n5,0,1,3,\n5,1,1,4,\n6,1,0,5,"), "index_col", group=None
+    ),
+    "shifted, with 1, 2, 3 first": case(
+        misread("id,x,z,w\n1,7,2,3,\n2,8,1,4,\n3,9,4,5,"), "index_col", group=None, model=EFFECTS
+    ),
+    "shifted twice, with blanks kept": case(
+        misread("id,x,z,w\n5,0,1,1,,\n6,1,0,1,,", keep_default_na=False), "index_col", group=None
+    ),
+    "shifted in Dask": case(
+        dd.from_pandas(misread("id,x,z,w\n5,0,1,3,\n6,1,1,4,\n6,1,0,5,"), npartitions=1),
+        "index_col",
+        group=None,
     ),
     "missing individual": case(changed("id", None), '"id"', "missing label in row 12", "drop"),
     "blank group": case(changed("arm", " "), '"arm"', "missing label in row 12"),
@@ -89,6 +105,18 @@ CASES = {
     "label never matched": case(
         TABLE, 'label "C"', "A, B", model=EFFECTS.replace(x=hy.Normal("theta + (arm == 'C')"))
     ),
+    "number never matched": case(
+        TABLE, '"z == 6"', "2, 3, 4, 5", model=EFFECTS.replace(x=hy.Normal("theta * (z in [2, 6])"))
+    ),
+    "number never differed from": case(
+        TABLE, "looks for 0", model=EFFECTS.replace(x=hy.Normal("theta * (0 != z - 1)"))
+    ),
+    "number missed by rounding": case(
+        TABLE.assign(z=[0.3, 0.1 + 0.2, 1, 1]),
+        "0.30000000000000004",
+        ".round(",
+        model=EFFECTS.replace(x=hy.Normal("theta * (z == 0.3)")),
+    ),
     "categories from 0 or from 1": case(TABLE.assign(x=[1, 2, 2, 1]), "coords=", model=CHOICES),
     "semicolons": case(misread("id;arm;x\n1;A;0"), "wrong separator", 'sep=";"'),
     "tabs": case(misread('"id"\t"arm"\t"x"\n1\tA\t0'), 'sep="\\t"'),
@@ -131,6 +159,23 @@ def test_a_categorical_column_is_taken_as_it_stands(label):
 def test_an_error_in_a_table_that_may_be_shifted_says_so():
     with pytest.raises(hy.DataError, match="index_col=False"):
         hy.fit(ACCURACY, misread("id,x\n5,0,\n5,1,"), individual="id")
+
+
+@pytest.mark.parametrize("mean", ["theta + (z > 9)", "theta + (z == w)", "theta + (y == 0)"])
+def test_thresholds_and_outcomes_need_never_hold(mean):
+    outcomes = {"y": hy.Bernoulli(0.5), "x": hy.Normal(mean)}
+    model = hy.Model(individual={"theta": 0.5}, observed=outcomes)
+    fit = hy.fit(model, TABLE.assign(y=1, w=0), individual="id", draws=10)
+    assert fit.log_evidence == pytest.approx(4 * np.log(0.5) + 4 * stats.norm.logpdf(0.5))
+
+
+@pytest.mark.parametrize("test", ["dose == 5", "dose == '5'", "dose == '5.0'"])
+def test_new_rows_meet_a_comparison_as_the_fitted_ones_did(test):
+    model = hy.Model(observed={"x": hy.Normal(f"100 * ({test})", 0.001)})
+    fit = hy.fit(model, {"id": [1, 1], "dose": [2.5, 5], "x": [0, 100]}, individual="id", draws=10)
+    for dose, mean in ((2.5, 0), (5.0, 100)):
+        predicted = hy.predict(fit, {"id": [1], "dose": [dose]}, seed=1)
+        assert predicted.table["mean"].item() == pytest.approx(mean, abs=0.01)
 
 
 def test_no_events_in_no_exposure_is_ordinary():

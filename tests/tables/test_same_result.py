@@ -67,6 +67,8 @@ FORMS = {
     "multi-level index": CLEAN.set_index(["arm", "id"], drop=False),
     "labels in the index": CLEAN.set_index(["arm", "id"]),
     "gaps in unused columns": CLEAN.assign(notes=np.nan, more=[None, "x", [1]] * 3),
+    "filtered, with an empty last column": CLEAN.set_axis(range(3, 21, 2)).assign(notes=np.nan),
+    "joined, with an empty last column": CLEAN.set_axis([0, 1, 2] * 3).assign(notes=""),
     "duplicate unused columns": pd.concat([CLEAN, CLEAN[["x", "x"]].add_prefix("z")], axis=1),
     "empty rows": with_blank_rows(CLEAN, np.nan),
     "blank rows": with_blank_rows(CLEAN.astype(str), " "),
@@ -102,6 +104,9 @@ FORMS = {
     "an exact name beside another": CLEAN.assign(X=0),
     "polars": pl.from_pandas(CLEAN).with_columns(pl.col("arm").cast(pl.Categorical)),
     "arrow": pa.table(CLEAN),
+    "an unused column that pandas cannot hold": pa.table(CLEAN).append_column(
+        "more", pa.UnionArray.from_sparse(pa.array([0] * 9, pa.int8()), [pa.array(range(9))])
+    ),
     "dict": CLEAN.to_dict("list"),
     "records": CLEAN.to_dict("records"),
     "record array": CLEAN.to_records(),
