@@ -6,26 +6,25 @@ each value's place in its own distribution, given its parents, is uniform and in
 others'. Every group is a replicate, and Kolmogorov–Smirnov tests compare the places with uniform.
 
 That holds exactly, with no appeal to convergence. By Bonferroni, correct steps fail a whole run
-with probability FALSE_ALARMS at most. Two deliberately wrong steps must fail it.
+with probability FALSE_ALARMS at most. Four deliberately wrong steps must fail it.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import pytensor
 from scipy import stats
 
 import hierarchy as hy
 from hierarchy.backend.conditionals import BetaConditional, NormalConditional
-from hierarchy.backend.sampler import sample
+from hierarchy.backend.interweaving import NonCentred, Offsetting
+from hierarchy.backend.lattice import Lattice
 from hierarchy.backend.sweep import Sweep
 from hierarchy.data import forward
 from hierarchy.data.reading import read
 from hierarchy.data.scope import Scope, Site
-from hierarchy.laws.values import as_value
 
 FALSE_ALARMS = 0.001
 SWEEPS = 3
@@ -36,8 +35,11 @@ class Case:
     model: hy.Model
     groups: int = 3000
     step: str = "auto"
-    pymc_moves: tuple[str, ...] = ()
+    inexact: tuple[str, ...] = ()
     """The unknowns that have no exact step."""
+    uses: tuple[type, ...] = ()
+    """Kinds of move that the case is there to test. Interweaving is on only if it is among them,
+    since further steps that are right would hide much of the error of one that is wrong."""
 
 
 def learn(belief, rate, x):
@@ -125,9 +127,55 @@ CASES = {
             observed={"x": hy.Binomial("present", "seen")},
         ),
         300,
-        pymc_moves=("present",),
+        inexact=("present",),
+    ),
+    "lattice, with crossed offsets": Case(
+        hy.Model(
+            group={"a": hy.Normal(0, 1), "b": hy.Logistic(0, 0.5), "sd": hy.HalfNormal(1)},
+            per={"trial": {"item": hy.Normal(0, 0.7)}},
+            individual={"own": hy.StudentT(5, 0, ["sd", 0.5])},
+            observed={"x": hy.Binomial(5, logit_p="a + b * w + item + dot(own, [1, t])")},
+        ),
+        step="lattice",
+        inexact=("a", "b", "sd", "item", "own"),
+        uses=(Lattice, NonCentred, Offsetting),
+    ),
+    "lattice, carrying shares and rates": Case(
+        hy.Model(
+            group={"k": hy.Uniform(1, 8), "mean": hy.Dirichlet([4, 5, 6])},
+            individual={"p": hy.Dirichlet("3 * k * mean"), "rate": hy.Gamma("k", "k / 2")},
+            observed={"x": hy.Multinomial(2, "p"), "y": hy.Poisson("rate")},
+        ),
+        step="lattice",
+        inexact=("k", "mean"),
+        uses=(Lattice, NonCentred),
+    ),
+    "lattice, on counts and moving bounds": Case(
+        hy.Model(
+            group={"top": hy.Gamma(8, 1), "on": hy.Bernoulli([0.3, 0.6])},
+            individual={"rate": hy.Uniform(1, "1 + top"), "present": hy.Poisson("rate + sum(on)")},
+            observed={"x": hy.Binomial("present", 0.3)},
+        ),
+        step="lattice",
+        inexact=("top", "on", "rate", "present"),
+        uses=(Lattice,),
+    ),
+    "moving bounds beside Slice": Case(
+        hy.Model(
+            group={"top": hy.Gamma(8, 1), "rate": hy.Uniform(1, "1 + top")},
+            individual={"own": hy.Gamma("rate", 2)},
+            observed={"x": hy.Poisson("own")},
+        ),
+        300,
+        "slice",
+        ("top", "rate"),
     ),
 }
+CASES |= {
+    f"{name}, interwoven": replace(CASES[name], groups=3000, step="lattice", uses=(NonCentred,))
+    for name in ("normal chain", "normal vectors", "correlated effects")
+}
+CASES["beta, interwoven"] = Case(ACCURACY, 3000, "lattice", ("alpha", "beta"), (NonCentred,))
 
 
 class Forgiving(BetaConditional):
@@ -141,22 +189,44 @@ class Forgiving(BetaConditional):
 class Overconfident(NormalConditional):
     """Sees each of its children twice."""
 
-    def __init__(self, own, children):
-        super().__init__(own, [*children, *children])
+    def total(self, child, terms, x):
+        return 2 * super().total(child, terms, x)
 
 
-WRONG = {"beta, every likelihood": ("p", Forgiving), "normal chain": ("mid", Overconfident)}
+class Lopsided(Lattice):
+    """Always has the present value second in its row."""
+
+    def place(self, rng, shape):
+        return np.ones(shape, int)
+
+
+class Unstretched(NonCentred):
+    """Leaves out the Jacobian."""
+
+    def laid_out(self, *arguments):
+        return super().laid_out(*arguments)[0], 0.0
+
+
+WRONG = {
+    "beta, every likelihood": ("p", Forgiving),
+    "normal chain": ("mid", Overconfident),
+    "lattice, on counts and moving bounds": ("present", Lopsided),
+    "lattice, carrying shares and rates": ("k", Unstretched),
+}
 
 
 def layout(groups: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Two sites in each group, two individuals at each site, and three rows of each."""
+    """Two sites in each group, two individuals at each site, and three rows of each.
+
+    The three trials of a group are crossed with its individuals.
+    """
     row = np.arange(12 * groups)
     return pd.DataFrame(
         {
             "group": row // 12,
             "site": row // 6,
             "individual": row // 3,
-            "trial": row % 3,
+            "trial": 3 * (row // 12) + row % 3,
             "hand": rng.choice(["left", "right"], len(row)),
             "t": rng.choice([-1.0, 0.5], len(row)),
             "w": rng.choice([0.5, 2.0], len(row)),
@@ -180,7 +250,7 @@ def places(model, design, values, rng) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def trial(
-    case: Case, rounds: int, seed: int, wrong: tuple[str, Callable] | None = None
+    case: Case, rounds: int, seed: int, wrong: tuple[str, type] | None = None
 ) -> tuple[float, str]:
     """The p-value, corrected for the number of comparisons, and the entry that gave it."""
     model, rng = case.model, np.random.default_rng(seed)
@@ -190,40 +260,31 @@ def trial(
     for _ in range(rounds):
         values = forward.draw(model, design, model.outcomes, values, rng, 1)
         design = replace(design, outcomes={e.name: values[e.name][0] for e in model.outcomes})
-        sweep = Sweep(model, design)
-        if sweep.rest != set(case.pymc_moves):
-            return 0.0, f"the unknowns without an exact step, {sorted(sweep.rest)}"
-        if wrong:
-            right = sweep.exact[wrong[0]]
-            sweep.exact[wrong[0]] = wrong[1](right.own, right.children)
-        values |= swept(sweep, case.step, values, rng)
+        sweep = Sweep(model, design, case.step, interweave=NonCentred in case.uses)
+        inexact = {name for name, step in sweep.steps.items() if step != "exact"}
+        if inexact != set(case.inexact) or set(case.uses) - set(map(type, sweep.moves)):
+            return 0.0, f"the steps, {sweep.steps}, which are not those to be tested"
+        for move in sweep.moves:
+            if wrong and move.own.entry.name == wrong[0] and type(move) is wrong[1].__base__:
+                move.__class__ = wrong[1]
+        values |= swept(sweep, values, rng)
     if stuck := [e.name for e in model.latents if np.mean(values[e.name] != first[e.name]) < 0.05]:
         return 0.0, f"{stuck[0]}, which does not move"
     tests = [(stats.kstest(u, "uniform").pvalue, n) for n, u in places(model, design, values, rng)]
     return min(1.0, min(tests)[0] * len(tests)), min(tests)[1]
 
 
-def swept(sweep: Sweep, step: str, values, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """The unknowns after a few sweeps. Nothing tunes, since that would disturb the distribution."""
-    built = sweep.build()
-    steps = sweep.steps(built, sweep.assignment(step))
+def swept(sweep: Sweep, values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The unknowns after a few sweeps. Nothing tunes, since that would disturb the distribution.
+
+    A second chain must not leak into the one that is tested. With Slice it would cost too much.
+    """
+    chains = 1 if "slice" in sweep.steps.values() else 2
     start = {
-        name: sweep.supports[name].free(values[name]) if name in sweep.freed else values[name]
-        for name in sweep.latents
+        name: own.chart.free(values[name]).repeat(chains, 0) for name, own in sweep.latents.items()
     }
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        held, _ = sample(
-            built,
-            sweep.shapes,
-            step=steps,
-            starts=[sweep.as_point(start)],
-            draws=SWEEPS,
-            tune=0,
-            chains=1,
-            seed=int(rng.integers(2**31)),
-            label="Gibbs",
-        )
-    return {name: as_value(x).value[-1:] for name, x in sweep.natural(held).items()}
+    held, _ = sweep.run(start, draws=1, tune=0, thinning=SWEEPS, seed=int(rng.integers(2**31)))
+    return {name: x.value[-1] for name, x in sweep.natural(held).items()}
 
 
 def run(rounds: int = 8, seed: int = 0) -> list[tuple[str, bool, str]]:

@@ -1,52 +1,27 @@
 """Exact draws of one entry, at any level, given all the other unknowns and the outcomes.
 
-Whatever uses an entry uses one unit of it, so its units are independent given the rest and are
-drawn at once. Draws are free coordinates, such as logits: Beta(1, 0.02) rounds to 1 half the time,
-and the level above needs log(1 − θ).
+Its units are independent given the rest, so every unit of every chain is drawn at once.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hierarchy.backend.dependence import Dependence
-from hierarchy.data.design import Design
+from hierarchy.backend.latent import Child, Held, Latent, children, separates
 from hierarchy.data.likelihood import sum_within
-from hierarchy.data.merging import Rows
-from hierarchy.data.scope import Scope, Site, Values
-from hierarchy.data.sequences import Sequences
+from hierarchy.data.scope import Values
 from hierarchy.description.distributions import Distribution
-from hierarchy.description.entries import Entry
-from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
 from hierarchy.errors import ModelError
 from hierarchy.laws.values import Value, as_value
 
 MAX_ELEMENTS = 50
 """The work of a conjugate vector grows with the square of its length."""
-
-
-class Latent:
-    """An unknown, seen as the outcome of the entries that its distribution uses."""
-
-    weights = None
-
-    def __init__(self, model: Model, design: Design, entry: Entry) -> None:
-        self.model, self.entry, self.site = model, entry, Site.of(design, entry.level)
-
-    def law(self, values: Values) -> Any:
-        return Scope(self.model, self.site, values).law(self.entry)
-
-    def log_density(self, values: Values) -> np.ndarray:
-        law = self.law(values)
-        density = law.logp(as_value(values[self.entry.name], self.entry.ndim))
-        return density.sum(axis=tuple(range(law.multivariate - self.entry.ndim, 0)))
-
-
-type Child = Latent | Rows | Sequences
 
 
 class Conditional(ABC):
@@ -62,7 +37,7 @@ class Conditional(ABC):
     def applies(self) -> bool:
         return (
             self.entry.distribution.name in self.priors
-            and self.on.is_free(*self.model.potentials)
+            and separates(self.own, self.children)
             and self.size <= MAX_ELEMENTS
             and all(self.accepts(child.entry.distribution) for child in self.children)
         )
@@ -73,7 +48,16 @@ class Conditional(ABC):
 
     @abstractmethod
     def draw(self, values: Values, rng: np.random.Generator) -> np.ndarray:
-        """New free coordinates, with the axes (units, *event). Values have no axis of draws."""
+        """New coordinates, with the axes (chains, units, *event)."""
+
+    def __call__(self, held: Held, values: Values, rng: np.random.Generator) -> Held:
+        return {self.entry.name: self.draw(values, rng).reshape(held[self.entry.name].shape)}
+
+    def elementwise(self, values: Values, parameter: Any) -> np.ndarray:
+        """A parameter of the prior, with the axes (elements, chains, units)."""
+        chains = len(values[self.entry.name].raw)
+        whole = np.zeros((chains, *self.shape)) + parameter
+        return whole.transpose(2, 0, 1) if self.entry.ndim else whole[None]
 
     def route(self, child: Distribution) -> str | None:
         """The one argument that uses the entry."""
@@ -82,19 +66,18 @@ class Conditional(ABC):
 
     def seen(self, child: Any, values: Values, probes: np.ndarray) -> tuple[Any, Value]:
         """The child's law with each probe in place of the entry, on a first axis; and its value."""
-        probes = probes.reshape(-1, 1, *self.shape[1:])
-        x = values[child.entry.name] if isinstance(child, Latent) else child.x
-        return child.law({**values, self.entry.name: probes}), as_value(x)
+        probes = probes.reshape(-1, 1, 1, *self.shape[1:])
+        return child.law({**values, self.entry.name: probes}), self.outcome(child, values)
+
+    def outcome(self, child: Any, values: Values) -> Value:
+        return as_value(values[child.entry.name] if isinstance(child, Latent) else child.x)
 
     def total(self, child: Any, terms: np.ndarray, x: Value) -> np.ndarray:
-        """Sums terms (..., *x's axes) within each unit of the entry, giving (units, ...)."""
-        event = np.shape(x.raw)[1:]
-        if event:
-            terms = (terms + np.zeros(event)).sum(axis=tuple(range(-len(event), 0)))
-        return self.by_unit(child, terms if child.weights is None else terms * child.weights)
-
-    def by_unit(self, child: Child, terms: np.ndarray) -> np.ndarray:
-        return sum_within(terms, child.site, self.entry.level).T
+        """Sums a term for each of the child's numbers within each unit of the entry."""
+        if child.entry.ndim:
+            terms = (terms + np.zeros(x.raw.shape[-1])).sum(axis=-1)
+        weighted = terms if child.weights is None else terms * child.weights
+        return sum_within(weighted, child.site, self.entry.level)
 
 
 def _log_gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -112,18 +95,23 @@ class NormalConditional(Conditional):
         return normal and self.route(child) == "mu" and self.on.is_affine(child.parameters["mu"])
 
     def draw(self, values: Values, rng: np.random.Generator) -> np.ndarray:
-        prior, identity = self.own.law(values), np.eye(self.size)
-        own = np.zeros(self.shape) + (prior.scale.value**-2 if prior.proper else 0)
-        pull = (own * prior.centre if prior.proper else own).reshape(-1, self.size)
-        precision = own.reshape(-1, self.size, 1) * identity
+        prior: Any = self.own.law(values)
+        identity = np.eye(self.size)
+        weight, centre = (prior.scale.value**-2, prior.centre) if prior.proper else (0.0, 0.0)
+        pull = self.elementwise(values, weight * centre)
+        precision = self.elementwise(values, weight) * identity[..., None, None]
         for child in self.children:
             # At an imaginary probe, the mean is a + bi: no difference has to cancel.
             law, x = self.seen(child, values, 1j * identity)
             law, y = (law.normal, x.log) if law.name == "LogNormal" else (law, x.value)
             slopes = law.centre.imag / law.scale.value
-            scores = (y - law.centre.real) / law.scale.value
-            pull = pull + self.total(child, slopes * scores, x)
-            precision = precision + self.total(child, slopes * slopes[:, None], x)
+            scores = (y - law.centre[0].real) / law.scale.value
+            pull += self.total(child, slopes * scores, x)
+            for row, slope in zip(precision, slopes, strict=True):
+                row += self.total(child, slopes * slope, x)
+        if self.size == 1 and precision.all():
+            return (pull + np.sqrt(precision) * rng.standard_normal(pull.shape)) / precision
+        pull, precision = pull.transpose(1, 2, 0), precision.transpose(2, 3, 0, 1)
         try:
             factor = np.linalg.cholesky(precision)
         except np.linalg.LinAlgError:
@@ -132,7 +120,7 @@ class NormalConditional(Conditional):
                 "or nearly so. Give it a proper prior on the data's scale."
             ) from None
         shaken = pull[..., None] + factor @ rng.standard_normal((*pull.shape, 1))
-        return np.linalg.solve(precision, shaken).reshape(self.shape)
+        return np.linalg.solve(precision, shaken)
 
 
 class Counting(Conditional):
@@ -142,18 +130,23 @@ class Counting(Conditional):
     def gains(self, law: Any, x: Value) -> tuple[Any, Any]:
         """What a child adds to alpha and to beta, from its law where the entry is 1."""
 
+    @cached_property
+    def routes(self) -> list[str | None]:
+        return [self.route(child.entry.distribution) for child in self.children]
+
     def updated(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
-        prior, zeros = self.own.law(values), np.zeros(self.shape)
-        alpha, beta = zeros + prior.alpha, zeros + prior.beta
+        """The conditional's parameters, with the axes (chains, units, elements)."""
+        prior: Any = self.own.law(values)
+        alpha, beta = self.elementwise(values, prior.alpha), self.elementwise(values, prior.beta)
         probes = 1 + np.eye(self.size + 1, self.size, -1)
-        for child in self.children:
+        for child, route in zip(self.children, self.routes, strict=True):
             law, x = self.seen(child, values, probes)
-            argument = law.given[self.route(child.entry.distribution)].value
+            argument = law.given[route].value
             uses = argument[1:] != argument[0]
             for parameter, gain in zip((alpha, beta), self.gains(law, x), strict=True):
                 at_one = gain[0] if np.ndim(gain) == argument.ndim else gain
-                parameter += self.total(child, np.where(uses, at_one, 0), x).reshape(self.shape)
-        return alpha, beta
+                parameter += self.total(child, np.where(uses, at_one, 0), x)
+        return alpha.transpose(1, 2, 0), beta.transpose(1, 2, 0)
 
 
 class BetaConditional(Counting):
@@ -226,13 +219,16 @@ class DirichletConditional(Conditional):
         )
 
     def draw(self, values: Values, rng: np.random.Generator) -> np.ndarray:
-        a = np.zeros(self.shape) + self.own.law(values).a
+        prior: Any = self.own.law(values)
+        a = self.elementwise(values, prior.a)
         for child in self.children:
-            x = self.seen(child, values, np.ones(self.size))[1].value
-            counts = x.T if child.entry.ndim else x == np.arange(self.size)[:, None]
-            a += self.total(child, counts.astype(float), Value(counts[0]))
-        logs = _log_gamma(a, rng)
-        return logs[:, :-1] - logs[:, -1:]
+            x = self.outcome(child, values)
+            for category, gained in enumerate(a):
+                ours = np.arange(self.size) == category
+                counts = x.value * ours if child.entry.ndim else 1.0 * (x.value == category)
+                gained += self.total(child, counts, x)
+        logs = _log_gamma(a.transpose(1, 2, 0), rng)
+        return logs[..., :-1] - logs[..., -1:]
 
 
 class Enumeration(Conditional):
@@ -241,8 +237,7 @@ class Enumeration(Conditional):
     priors = ("Bernoulli", "Categorical")
 
     def accepts(self, child: Distribution) -> bool:
-        # One sequence of trials may run through several units of a `per` level, and link them.
-        return child.name != "Sequential" or self.entry.level not in self.model.per
+        return True
 
     def applies(self) -> bool:
         return not self.entry.ndim and super().applies()
@@ -250,10 +245,11 @@ class Enumeration(Conditional):
     def draw(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         axis = self.model.categories.get(self.entry.name)
         classes = np.arange(len(self.design.coords[axis]) if axis else 2.0, dtype=float)
-        probed = {**values, self.entry.name: classes[:, None]}
-        logs = sum(self.by_unit(c, c.log_density(probed)) for c in (self.own, *self.children))
-        noise = rng.gumbel(size=(self.shape[0], len(classes)))
-        return classes[np.argmax(np.fmax(logs, -np.inf) + noise, axis=1)]
+        probed = {**values, self.entry.name: classes[:, None, None]}
+        scores = rng.gumbel(size=(len(classes), *values[self.entry.name].raw.shape))
+        for each in (self.own, *self.children):
+            scores += sum_within(each.log_density(probed), each.site, self.entry.level)
+        return classes[np.argmax(np.fmax(scores, -np.inf), axis=0)]
 
 
 KINDS = (NormalConditional, BetaConditional, GammaConditional, DirichletConditional, Enumeration)
@@ -261,6 +257,5 @@ KINDS = (NormalConditional, BetaConditional, GammaConditional, DirichletConditio
 
 def conditional(own: Latent, everything: Sequence[Child]) -> Conditional | None:
     """The exact conditional of an unknown, if it has one."""
-    name, model = own.entry.name, own.model
-    children = [child for child in everything if name in model.unknowns(child.entry.nodes)]
-    return next((each for kind in KINDS if (each := kind(own, children)).applies()), None)
+    below = children([own], everything)
+    return next((each for kind in KINDS if (each := kind(own, below)).applies()), None)

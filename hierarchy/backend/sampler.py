@@ -78,7 +78,9 @@ def sample(
             if "Not enough samples" in str(error):
                 raise KeyboardInterrupt from None
             raise
-    posterior = {name: tree["posterior"][name].to_numpy().astype(float) for name in shapes}
+    posterior = {
+        name: tree["posterior"][name].to_numpy().astype(float, copy=False) for name in shapes
+    }
     # PyMC cuts interrupted chains short or drops them, and nutpie pads them with NaN.
     if any(x.shape[:2] != (chains, draws) or np.isnan(x).any() for x in posterior.values()):
         raise KeyboardInterrupt

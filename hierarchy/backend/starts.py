@@ -3,34 +3,42 @@
 import numpy as np
 
 from hierarchy import ops
+from hierarchy.backend.latent import Held, Latent
 from hierarchy.backend.sweep import Sweep
 from hierarchy.data.scope import Scope, Site, Values
-from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import DataError, listing
-from hierarchy.sampling.space import Part, Space
+from hierarchy.laws.supports import Whole
+from hierarchy.sampling.space import Space
 
 _TRIES = 60
 _INDIVIDUAL_TRIES = 30
 
 
 @ops.quietly
-def start(sweep: Sweep, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """A value for each of the sweep's variables, within two spreads of its prior's centre."""
+def starts(sweep: Sweep, chains: int, rng: np.random.Generator) -> Held:
+    """A start for each chain, within two spreads of each prior's centre."""
     space = Space(sweep.model, sweep.design, sweep.model.latents)
+    linear = {part.entry.name for part in space.parts if space.linear[part.columns].all()}
+    each = [_start(sweep, linear, rng) for _ in range(chains)]
+    return {name: np.stack([held[name] for held in each]) for name in sweep.latents}
+
+
+def _start(sweep: Sweep, linear: set[str], rng: np.random.Generator) -> Held:
     for attempt in range(_TRIES):
         reach = 2.0 if attempt < 5 else (0.2, 2.0, 6.0)[attempt % 3]
-        held: dict[str, np.ndarray] = {}
-        for part in space.parts:
-            held[part.entry.name] = _around(sweep, space, part, held, reach, rng)
+        held: Held = {}
+        for name, own in sweep.latents.items():
+            held[name] = _around(own, sweep.natural(held), name in linear, reach, rng)
         # With many individuals, no single try is possible for all of them at once.
-        for _ in range(_INDIVIDUAL_TRIES):
+        for again in range(_INDIVIDUAL_TRIES):
             values = sweep.natural(held)
             impossible = ~np.isfinite(sweep.likelihood.by_individual(values))
             if not (impossible.any() and sweep.model.theta):
                 break
-            for part in (part for part in space.parts if part.entry.level == INDIVIDUAL):
-                again = _around(sweep, space, part, held, reach, rng)
-                held[part.entry.name][impossible] = again[impossible]
+            for own in (sweep.latents[entry.name] for entry in sweep.model.theta):
+                name = own.entry.name
+                x = _around(own, sweep.natural(held), name in linear, reach, rng)
+                held[name][impossible] = _raised(own, x, again)[impossible]
         if not impossible.any() and _has_prior_mass(sweep, values):
             return held
     labels = listing(sweep.design.individuals.labels[impossible]) or "the table"
@@ -41,23 +49,23 @@ def start(sweep: Sweep, rng: np.random.Generator) -> dict[str, np.ndarray]:
 
 
 def _around(
-    sweep: Sweep,
-    space: Space,
-    part: Part,
-    held: dict[str, np.ndarray],
-    reach: float,
-    rng: np.random.Generator,
+    own: Latent, values: Values, linear: bool, reach: float, rng: np.random.Generator
 ) -> np.ndarray:
-    entry = part.entry
-    law, shape = sweep.latents[entry.name].law(sweep.natural(held)), sweep.shapes[entry.name]
+    law = own.law(values)
     if not all(np.all(check) for check in law.conditions()):
-        return np.full(shape, np.nan)
-    if not law.support.unconstrainable or (law.proper and entry.name not in sweep.freed):
-        return law.draw(rng, shape)
+        return np.full(own.shape, np.nan)
+    if law.proper and not own.has_guess:
+        return own.chart.free(law.draw(rng, own.shape))
     centre, spread = law.guess() or (0.0, 1.0)
     # On a log scale, a vague prior's spread reaches values from which no chain returns in time.
-    spread = spread if space.linear[part.columns].all() else np.minimum(spread, 1.0)
-    return centre + spread * rng.uniform(-reach, reach, shape)
+    spread = spread if linear else np.minimum(spread, 1.0)
+    return centre + spread * rng.uniform(-reach, reach, own.shape)
+
+
+def _raised(own: Latent, drawn: np.ndarray, failures: int) -> np.ndarray:
+    """A count may have to be at least what was seen, which may lie far out in its prior's tail."""
+    unbounded = isinstance(own.support, Whole) and np.all(own.support.upper == np.inf)
+    return drawn + np.floor(1.5**failures) - 1 if unbounded and failures % 2 else drawn
 
 
 def _has_prior_mass(sweep: Sweep, values: Values) -> bool:

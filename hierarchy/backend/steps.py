@@ -50,30 +50,12 @@ class ConditionalStep(BlockedStep):
         self.vars = [model.rvs_to_values[variable] for variable in chosen]
         self.var_names = [variable.name for variable in self.vars]
         self._drawn = {variable.name: variable for variable in chosen}
-        self._keys = {name: model.rvs_to_values[variable].name for name, variable in free.items()}
-        self._transformed = [name for name, key in self._keys.items() if key != name]
-        natural = model.replace_rvs_by_values([free[name] for name in self._transformed])
-        self._backward = _function(model.value_vars, natural)
-        self._moved, self._forward = _forward(model, chosen)
+        self._transforms = Transforms(model, chosen)
 
     def step(self, point: Point) -> tuple[Point, list[dict]]:
-        values = {name: point[key] for name, key in self._keys.items()}
-        if self._transformed:
-            values.update(zip(self._transformed, self._backward(*values.values()), strict=True))
+        values = self._transforms.backward(point)
         values |= self._checked(self.draw(dict(values), self.rng), values)
-        new = {self._keys[name]: values[name] for name in self._drawn}
-        if self._moved:
-            with np.errstate(all="ignore"):
-                free = self._forward(*values.values())
-            new.update(zip((self._keys[name] for name in self._moved), free, strict=True))
-        for name in (*self._drawn, *self._moved):
-            if not np.isfinite(new[self._keys[name]]).all():
-                raise ModelError(
-                    f'After a conditional draw, "{name}" is not finite, or is outside or on the '
-                    f"edge of its support: {listing(np.ravel(values[name]))}. "
-                    "Keep draws strictly inside, with np.clip if rounding puts them on the edge."
-                )
-        return point | new, [{}]
+        return point | self._transforms.forward(values), [{}]
 
     def _checked(self, drawn: Any, before: Point) -> Point:
         if not isinstance(drawn, Mapping):
@@ -95,25 +77,50 @@ class ConditionalStep(BlockedStep):
         return checked
 
 
+class Transforms:
+    """Between a point of PyMC's and the free variables' natural values, when some are drawn."""
+
+    def __init__(self, model: Any, drawn: Sequence[Any]) -> None:
+        self._keys = {rv.name: model.rvs_to_values[rv].name for rv in model.free_RVs}
+        transformed = [rv for rv in model.free_RVs if model.rvs_to_transforms[rv]]
+        self._transformed = [rv.name for rv in transformed]
+        self._backward = _function(model.value_vars, model.replace_rvs_by_values(transformed))
+        natural = {rv: rv.type() for rv in model.free_RVs}
+        moved = {}
+        for rv in transformed:
+            free = model.rvs_to_transforms[rv].forward(natural[rv], *rv.owner.inputs)
+            free = graph_replace(free, natural, strict=False)
+            # A variable whose bounds depend on a drawn one must keep its natural value.
+            if {natural[other] for other in drawn} & set(ancestors([free])):
+                moved[rv.name] = free
+        self._moved, self._drawn = list(moved), [rv.name for rv in drawn]
+        self._forward = _function(list(natural.values()), list(moved.values()))
+
+    def backward(self, point: Point) -> Point:
+        values = {name: point[key] for name, key in self._keys.items()}
+        if self._transformed:
+            values.update(zip(self._transformed, self._backward(*values.values()), strict=True))
+        return values
+
+    def forward(self, values: Point) -> Point:
+        """The part of the point that the draw changes."""
+        new = {name: values[name] for name in self._drawn}
+        if self._moved:
+            with np.errstate(all="ignore"):
+                free = self._forward(*(values[name] for name in self._keys))
+            new.update(zip(self._moved, free, strict=True))
+        for name, x in new.items():
+            if not np.isfinite(x).all():
+                raise ModelError(
+                    f'After a conditional draw, "{name}" is not finite, or is outside or on the '
+                    f"edge of its support: {listing(np.ravel(values[name]))}. "
+                    "Keep draws strictly inside, with np.clip if rounding puts them on the edge."
+                )
+        return {self._keys[name]: x for name, x in new.items()}
+
+
 def _function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
     """Transforms are a few NumPy calls, which compiling would not speed up enough to repay it."""
     return pytensor.function(
         list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore", trust_input=True
     )
-
-
-def _forward(model: Any, drawn: Sequence[Any]) -> tuple[list[str], Callable]:
-    """The variables whose transformed values change, and those values from all the natural ones.
-
-    A variable whose bounds depend on a drawn one is among them: it must keep its natural value.
-    """
-    natural = {variable: variable.type() for variable in model.free_RVs}
-    names, outputs = [], []
-    for variable in model.free_RVs:
-        if transform := model.rvs_to_transforms[variable]:
-            free = transform.forward(natural[variable], *variable.owner.inputs)
-            free = graph_replace(free, natural, strict=False)
-            if {natural[other] for other in drawn} & set(ancestors([free])):
-                names.append(variable.name)
-                outputs.append(free)
-    return names, _function(list(natural.values()), outputs)

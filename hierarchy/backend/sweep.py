@@ -1,170 +1,174 @@
-"""One Gibbs sweep: exact draws where a level is conjugate, and PyMC's steps for the rest."""
+"""Gibbs sweeps: which step moves each unknown, and their run through `pm.sample`.
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from math import prod
+A sweep of a small model is nearly all overhead, so the chains share it: each variable that
+`pm.sample` sees has a first axis of chains.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.step_methods import CompoundStep
+import pytensor
 
 from hierarchy import ops
-from hierarchy.backend.builder import Builder, total
-from hierarchy.backend.conditionals import Child, Conditional, Latent, conditional
-from hierarchy.backend.steps import ConditionalStep, Point
+from hierarchy.backend.conditionals import conditional
+from hierarchy.backend.delegated import KINDS, Delegated
+from hierarchy.backend.interweaving import Carrying, interweaving
+from hierarchy.backend.latent import Child, Held, Latent
+from hierarchy.backend.lattice import POINTS, Lattice
+from hierarchy.backend.sampler import sample
+from hierarchy.backend.steps import ConditionalStep
 from hierarchy.data.design import Design
 from hierarchy.data.likelihood import Likelihood
-from hierarchy.data.merging import placeholders
 from hierarchy.data.scope import Values
-from hierarchy.description.entries import Entry
+from hierarchy.data.sequences import Sequences
 from hierarchy.description.model import Model
-from hierarchy.laws import TABLE
-from hierarchy.laws.supports import Interval, Support
-from hierarchy.ops import Array
 
-MAX_SLICED = 30
-"""Slice moves one number at a time, so an entry with more numbers than this goes to NUTS."""
+MAX_ONE_BY_ONE = 30
+"""The most numbers of an entry that are moved one at a time. An entry with more goes to NUTS."""
 
-_DISCRETE_STEPS = {
-    "Bernoulli": pm.BinaryGibbsMetropolis,
-    "Categorical": pm.CategoricalGibbsMetropolis,
-}
+_CHECK_EVERY = 10
+
+type Move = Callable[[Held, Values, np.random.Generator], Held]
+"""Gives new coordinates for some unknowns, from all the coordinates and the values there."""
 
 
-class Sweep(Builder):
-    """The PyMC model that the steps work on, and the steps.
+class Sweep:
+    """The steps of one model and table.
 
-    Where it can, a variable holds an entry's free coordinates, and a potential its density: PyMC's
-    own densities go through values that round onto the edge of their support. Terms that no step
-    of PyMC's needs are left out.
+    Attributes:
+        steps: the name of the step that draws each unknown given the others.
+        moves: all but PyMC's steps, from the lowest level up, and then the interweaving.
     """
 
     @ops.quietly
-    def __init__(self, model: Model, design: Design) -> None:
-        super().__init__(model, design)
+    def __init__(
+        self, model: Model, design: Design, step: str = "auto", interweave: bool = True
+    ) -> None:
+        self.model, self.design = model, design
         self.latents = {entry.name: Latent(model, design, entry) for entry in model.latents}
         self.likelihood = Likelihood(model, design)
         everything: list[Child] = [*self.latents.values(), *self.likelihood.blocks]
-        found = {name: conditional(own, everything) for name, own in self.latents.items()}
-        self.exact: dict[str, Conditional] = {name: each for name, each in found.items() if each}
-        self.rest = found.keys() - self.exact.keys()
-        stand_ins = placeholders(model, design)
-        self.supports: dict[str, Support] = {
-            name: own.law(stand_ins).support for name, own in self.latents.items()
-        }
-        self.freed = self.exact.keys() | {
-            name
-            for name, support in self.supports.items()
-            if model.entries[name].distribution.name in TABLE
-            and not (support.discrete or isinstance(support, Interval))
-        }
-        self.shapes = {
-            entry.name: self._held(entry, design.shape(entry)) for entry in model.latents
-        }
+        self.steps = dict.fromkeys(self.latents, "")
+        self.moves: list[Move] = []
+        carrying: list[Move] = []
+        for name, own in reversed(self.latents.items()):
+            self.steps[name], moves = _assigned(own, everything, step)
+            self.moves += moves
+            if interweave and own.size <= MAX_ONE_BY_ONE:
+                carrying += interweaving(own, everything)
+        self.moves += carrying
+        self.delegated: Delegated | None = None
 
-    def _held(self, entry: Entry, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of what stands for an entry: a simplex has one coordinate fewer."""
-        fewer = self.supports[entry.name].fewer if entry.name in self.freed else 0
-        return (*shape[:-1], shape[-1] - fewer) if fewer else shape
+    def natural(self, held: Held) -> Values:
+        return {name: self.latents[name].value(x) for name, x in held.items()}
 
-    def unobserved(self) -> list[Entry]:
-        return list(self.model.latents)
+    def worthwhile(self) -> list[Move]:
+        return [move for move in self.moves if not isinstance(move, Lattice) or move.worthwhile]
 
-    def dims(self, entry: Entry) -> None:
-        return None
+    def interwoven(self) -> list[str]:
+        """The unknowns whose carrying draws the last run kept."""
+        kept = {m.own for m in self.worthwhile() if isinstance(m, Carrying)}
+        return [name for name, own in self.latents.items() if own in kept]
 
-    def shape(self, entry: Entry) -> tuple[int, ...]:
-        return self._held(entry, super().shape(entry))
-
-    def _is_needed(self, entry: Entry) -> bool:
-        return bool(self.rest & {entry.name, *self.model.unknowns(entry.nodes)})
-
-    def latent(self, entry: Entry) -> Array:
-        if entry.name not in self.freed:
-            return super().latent(entry)
-        free = pm.Flat(entry.name, shape=self.shape(entry))
-        x, jacobian = self.supports[entry.name].constrain(free, entry.ndim)
-        if self._is_needed(entry):
-            law = self.scope(entry.level).law(entry)
-            pm.Potential(f"{entry.name} density", law.guarded(law.kernel(x)) + jacobian)
-        return x
-
-    def outcome(self, entry: Entry) -> None:
-        if self._is_needed(entry):
-            block = self.likelihood.blocks[self.model.outcomes.index(entry)]
-            density = total(partial(block.log_density, data=pt.as_tensor), self.values)
-            pm.Potential(f"{entry.name} density", density)
-
-    def natural(self, held: Mapping[str, np.ndarray]) -> Values:
-        """The entries' values from the variables', which have the axes (*batch, units, *event)."""
-        return {
-            name: self.supports[name].constrain(x, self.model.entries[name].ndim)[0]
-            if name in self.freed
-            else x
-            for name, x in held.items()
-        }
-
-    def as_point(self, held: Mapping[str, np.ndarray]) -> Point:
-        return {name: x.reshape(self.shape(self.model.entries[name])) for name, x in held.items()}
+    def seconds(self, chains: int) -> float:
+        """The rough cost of one sweep of all the chains."""
+        sizes = {name: prod(own.shape) for name, own in self.latents.items()}
+        density = 1e-8 * chains * (self.likelihood.rows + sum(sizes.values()))
+        blocks = self.likelihood.blocks
+        trials = sum(block.lengths[0] for block in blocks if isinstance(block, Sequences))
+        ours = sum(
+            3e-4 + 5e-5 * trials + density * (POINTS if isinstance(move, Lattice) else 2)
+            for move in self.worthwhile()
+        )
+        evaluations = 60 * ("nuts" in self.steps.values()) + sum(
+            {"slice": 7, "metropolis": 2}.get(step, 0) * sizes[name]
+            for name, step in self.steps.items()
+        )
+        return ours + evaluations * (1.5e-5 * chains + density)
 
     @ops.quietly
-    def _draw(self, name: str, point: Point, rng: np.random.Generator) -> np.ndarray:
-        held = {key: np.asarray(x, float).reshape(self.shapes[key]) for key, x in point.items()}
-        return self.exact[name].draw(self.natural(held), rng).reshape(point[name].shape)
+    def run(
+        self, start: Held, *, draws: int, tune: int, thinning: int, seed: int
+    ) -> tuple[Held, dict[str, np.ndarray]]:
+        """Coordinates with the axes (chains, draws, units, *event), and any NUTS step's statistics.
 
-    def assignment(self, step: str) -> dict[str, str]:
-        """The name of the step that moves each unknown. `step` is "auto", "slice" or "nuts"."""
-
-        def choose(name: str) -> str:
-            if name in self.exact:
-                return "exact"
-            if self.supports[name].discrete:
-                return "metropolis"
-            few = prod(self.shapes[name]) <= MAX_SLICED
-            return step if step != "auto" else "slice" if few else "nuts"
-
-        return {name: choose(name) for name in self.latents}
-
-    def steps(self, built: pm.Model, assignment: Mapping[str, str]) -> list[Any]:
-        """The exact steps from the lowest level up, and then PyMC's."""
-        steps: list[Any] = [
-            ConditionalStep(built[name], partial(self._draw, name), model=built)
-            for name in reversed(self.exact)
-        ]
-        moved = {
-            kind: [built[name] for name, step in assignment.items() if step == kind]
-            for kind in ("metropolis", "nuts", "slice")
-        }
-        for variable in moved["metropolis"]:
-            prior = self.model.entries[variable.name].distribution.name
-            steps.append(_DISCRETE_STEPS.get(prior, pm.Metropolis)([variable], model=built))
-        if moved["nuts"]:
-            # Its step size must suit every value that the other unknowns take.
-            options = {"target_accept": 0.9, "compile_kwargs": {"on_unused_input": "ignore"}}
-            steps.append(pm.NUTS(moved["nuts"], model=built, **options))
-        if moved["slice"]:
-            steps.append(pm.Slice(moved["slice"], blocked=True, model=built))
-            steps[-1].logp = partial(_never_nan, steps[-1].logp)
-        return steps
+        `tune` sweeps are dropped, and then one in `thinning` is kept.
+        """
+        kinds = {name: step for name, step in self.steps.items() if step in KINDS}
+        if kinds and not self.delegated:
+            self.delegated = Delegated(self.model, self.likelihood, self.latents, kinds, start)
+        # All that is left for PyMC to compile only copies the draws.
+        with pytensor.config.change_flags(mode="FAST_COMPILE"), pm.Model(model=None) as chains:
+            for name, x in start.items():
+                pm.Flat(name, shape=x.shape)
+            drawn, _ = sample(
+                chains,
+                {name: x.shape for name, x in start.items()},
+                step=_Sweeps(chains.free_RVs, self, thinning),
+                starts=[start],
+                draws=draws,
+                tune=ceil(tune / thinning),
+                chains=1,
+                seed=seed,
+                label="Gibbs",
+            )
+        stats = {}
+        if self.delegated and "nuts" in kinds.values():
+            stats["diverging"] = np.reshape(self.delegated.diverged, (draws, thinning, -1)).any(1).T
+        return {name: np.ascontiguousarray(x.swapaxes(0, 1)) for name, x in drawn.items()}, stats
 
 
-def _never_nan(logp: Callable[[np.ndarray], np.ndarray], point: np.ndarray) -> float:
-    """Slice would accept a point whose density is NaN, as that of Normal(log(-1), 1) is."""
-    return max(-np.inf, float(logp(point)))
+def _assigned(own: Latent, everything: list[Child], step: str) -> tuple[str, list[Any]]:
+    """The name of an unknown's step, and its moves unless the step is PyMC's."""
+    if exact := conditional(own, everything):
+        return "exact", [exact]
+    if step == "lattice" and (own.support.discrete or own.size <= MAX_ONE_BY_ONE):
+        moves = [Lattice(own, at, everything) for at in range(own.size)]
+        if moves[0].applies():
+            return "lattice", moves
+    if own.support.discrete:
+        return "metropolis", []
+    if step in KINDS:
+        return step, []
+    return "slice" if prod(own.shape) <= MAX_ONE_BY_ONE else "nuts", []
 
 
-class Repeated(CompoundStep):
+class _Sweeps(ConditionalStep):
     """Makes several sweeps for each draw, so that thinning costs no memory."""
 
-    sweeps = 1
+    def __init__(self, vars: Any, sweep: Sweep, thinning: int) -> None:
+        super().__init__(vars, self._swept)
+        self.sweep, self.thinning, self.count = sweep, thinning, count(1)
+        self.lattices = [move for move in sweep.moves if isinstance(move, Lattice)]
+        self.delegated = [sweep.delegated] if sweep.delegated else []
+        self.moves = [*sweep.moves, *self.delegated]
 
-    def step(self, point: Point) -> tuple[Point, list[dict]]:
-        point, stats = super().step(point)
-        for _ in range(self.sweeps - 1):
-            point, later = super().step(point)
-            for kept, new in zip(stats, later, strict=True):
-                if "diverging" in kept:
-                    kept["diverging"] |= new["diverging"]
-        return point, stats
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        for lattice in self.lattices:
+            lattice.tuning = True
+        for steps in self.delegated:
+            steps.restart(self.rng, tune, draws)
+
+    def stop_tuning(self) -> None:
+        for lattice in self.lattices:
+            lattice.tuning = False
+        for steps in self.delegated:
+            steps.stop_tuning()
+        self.moves = [*self.sweep.worthwhile(), *self.delegated]
+
+    def _swept(self, held: Held, rng: np.random.Generator) -> Held:
+        values = self.sweep.natural(held)
+        for _ in range(self.thinning):
+            for move in self.moves:
+                new = move(held, values, rng)
+                held |= new
+                values |= self.sweep.natural(new)
+            if next(self.count) % _CHECK_EVERY == 0:
+                for own in self.sweep.latents.values():
+                    own.check_spread(values)
+        return held

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import ceil, prod
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from hierarchy import ops
 from hierarchy.description.entries import GROUP, SHARED
 from hierarchy.errors import ModelError, choices, listing
-from hierarchy.laws.values import as_value
 from hierarchy.methods.method import Job, Method
 from hierarchy.methods.nuts import check_proper
 from hierarchy.results.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics, judge
@@ -21,7 +20,7 @@ from hierarchy.sampling.propriety import NOT_PROVED
 if TYPE_CHECKING:
     from hierarchy.backend.sweep import Sweep
 
-STEPS = ("auto", "slice", "nuts")
+STEPS = ("auto", "slice", "nuts", "lattice")
 
 BUDGET = 240.0
 """The most work that one run may take, in rough seconds. No clock is read: a seed fixes the fit."""
@@ -31,9 +30,6 @@ _MARGIN = 3
 
 _MOST_GROWTH = 30
 
-_EVALUATIONS = {"exact": 5, "slice": 8, "metropolis": 2, "nuts": 60}
-"""About how many evaluations of a density a step takes; for Slice and Metropolis, per number."""
-
 
 @dataclass(frozen=True)
 class Gibbs(Method):
@@ -41,15 +37,19 @@ class Gibbs(Method):
 
     Attributes:
         step: for continuous unknowns with no exact draw, "slice" or "nuts"; "auto" gives NUTS the
-            entries that hold many numbers.
+            entries that hold many numbers. "lattice" compiles nothing, and moves all the units of
+            an entry at once, discrete ones too.
         tune: the number of sweeps that tune the steps, and are dropped, at the start of a run.
         runs: at most this many runs are made, each longer and more thinned, until the checks pass.
+        interweave: whether unknowns are also drawn in other parameterisations, such as the
+            non-centred one. Without it, a sweep is θ given γ and then γ given θ.
     """
 
     name = "gibbs"
     step: str = "auto"
     tune: int = 500
     runs: int = 4
+    interweave: bool = True
 
     def __post_init__(self) -> None:
         if self.step not in STEPS:
@@ -57,6 +57,9 @@ class Gibbs(Method):
         for name, value in (("tune", self.tune), ("runs", self.runs)):
             if not isinstance(value, numbers.Integral) or value < 1:
                 raise ModelError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+            object.__setattr__(self, name, int(value))
+        if not isinstance(self.interweave, bool):
+            raise ModelError(f"interweave must be True or False, not {self.interweave!r}.")
 
     def obstacle(self, job: Job) -> str | None:
         return None if job.model.latents else 'nothing in it is unknown. Use "exact"'
@@ -66,69 +69,42 @@ class Gibbs(Method):
         check_proper(job)
         from hierarchy.backend.sweep import Sweep
 
-        sweep = Sweep(job.model, job.design)
-        steps = sweep.assignment(self.step)
-        held, stats, verdict, thinning = self._sample(job, sweep, steps)
+        sweep = Sweep(job.model, job.design, self.step, self.interweave)
+        held, stats, verdict, thinning = self._sample(job, sweep)
         if thinning > 1:
             verdict = verdict.noting(f"Gibbs kept one sweep in {thinning}.")
         if not job.model.proper:
             verdict = verdict.noting(NOT_PROVED)
-        values = {name: as_value(x).value for name, x in sweep.natural(held).items()}
-        return self.result(job, values, verdict, sample_stats=stats, steps=steps, thinning=thinning)
+        values = {
+            name: x.value.reshape(-1, *x.raw.shape[2:]) for name, x in sweep.natural(held).items()
+        }
+        used = {"steps": sweep.steps, "interwoven": sweep.interwoven(), "thinning": thinning}
+        return self.result(job, values, verdict, evidence=None, sample_stats=stats, **used)
 
     @ops.quietly
     def _sample(
-        self, job: Job, sweep: "Sweep", steps: Mapping[str, str]
+        self, job: Job, sweep: "Sweep"
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Diagnostics, int]:
         """Each run goes on from where the last one ended, which then counts as warm-up."""
-        import pytensor
+        from hierarchy.backend.starts import starts
 
-        from hierarchy.backend.sampler import sample
-        from hierarchy.backend.starts import start
-        from hierarchy.backend.sweep import Repeated
-
-        rng, built = job.rng(2), sweep.build()
-        starts = [start(sweep, rng) for _ in range(job.chains)]
-        step = Repeated(sweep.steps(built, steps))
-        untuned = step.sampling_state
-        most = int(BUDGET / (_seconds(sweep, steps) * job.chains * job.draws))
+        rng, thinning = job.rng(2), 1
+        start = starts(sweep, job.chains, rng)
         for run in range(1, self.runs + 1):
-            step.sampling_state = untuned
-            # The steps are compiled already. What PyMC has left to compile only copies the draws.
-            with pytensor.config.change_flags(mode="FAST_COMPILE"):
-                held, stats = sample(
-                    built,
-                    sweep.shapes,
-                    step=step,
-                    starts=[sweep.as_point(point) for point in starts],
-                    draws=job.draws,
-                    tune=ceil(self.tune * min(run, 2) / step.sweeps),
-                    chains=job.chains,
-                    seed=int(rng.integers(2**31)),
-                    label="Gibbs",
-                )
-            stats = {name: x for name, x in stats.items() if name == "diverging"}
+            seed = int(rng.integers(2**31))
+            held, stats = sweep.run(
+                start, draws=job.draws, tune=self.tune, thinning=thinning, seed=seed
+            )
             verdict = _judged(job, sweep, held, stats)
             shortfall = _shortfall(job, verdict)
+            most = int(BUDGET / (sweep.seconds(job.chains) * job.draws))
             # A first run may fail only for want of warm-up, so it is not taken as hopeless.
-            hopeless = run > 1 and step.sweeps * shortfall > 2 * _MARGIN * most
-            wanted = min(ceil(step.sweeps * min(shortfall, _MOST_GROWTH)), most)
-            if run == self.runs or hopeless or wanted < 1.5 * step.sweeps:
+            hopeless = run > 1 and thinning * shortfall > 2 * _MARGIN * most
+            wanted = min(ceil(thinning * min(shortfall, _MOST_GROWTH)), most)
+            if run == self.runs or hopeless or wanted < 1.5 * thinning:
                 break
-            step.sweeps = wanted
-            ends = range(job.draws - 1, job.chains * job.draws, job.draws)
-            starts = [{name: x[end] for name, x in held.items()} for end in ends]
-        return held, stats, verdict, step.sweeps
-
-
-def _seconds(sweep: "Sweep", steps: Mapping[str, str]) -> float:
-    """The rough cost of one sweep."""
-    sizes = {name: prod(shape) for name, shape in sweep.shapes.items()}
-    evaluations = _EVALUATIONS["nuts"] * ("nuts" in steps.values())
-    for name, step in steps.items():
-        if step != "nuts":
-            evaluations += _EVALUATIONS[step] * (1 if step == "exact" else sizes[name])
-    return evaluations * (2e-5 + 2e-8 * (sweep.likelihood.rows + sum(sizes.values())))
+            start, thinning = {name: x[:, -1] for name, x in held.items()}, wanted
+        return held, stats, verdict, thinning
 
 
 def _judged(
@@ -138,7 +114,7 @@ def _judged(
     rest: dict[str, np.ndarray] = {}
     for name, x in held.items():
         x = x.reshape(job.chains, job.draws, -1)
-        if sweep.supports[name].discrete:
+        if sweep.latents[name].support.discrete:
             # Chains that started apart and never leave one class agree that it is certain.
             x = x[..., (x != x[0, 0]).any(axis=(0, 1))]
         if x.size:

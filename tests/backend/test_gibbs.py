@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import hierarchy as hy
 from hierarchy.backend.conditionals import BetaConditional
-from hierarchy.backend.starts import start
+from hierarchy.backend.starts import starts
 from hierarchy.backend.sweep import Sweep
 from hierarchy.data.reading import read
 
@@ -30,6 +30,11 @@ KNOWN = ACCURACY.given(alpha=4, beta=2)
 # Rubin (1981), as in Gelman et al., Bayesian Data Analysis, table 5.2.
 SCHOOLS = pd.DataFrame(
     {"who": range(8), "y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}
+)
+FUNNEL = hy.Model(
+    group={"mu": hy.Normal(0, 5), "tau": hy.HalfCauchy(5)},
+    individual={"theta": hy.Normal("mu", "tau")},
+    observed={"y": hy.Normal("theta", "se")},
 )
 
 
@@ -86,21 +91,55 @@ def test_individuals_at_ceiling_do_not_bias_the_level_above():
     assert_mean(np.log(drawn["beta"]), mass @ np.log(beta))
 
 
-def test_eight_schools_is_thinned_until_it_passes():
-    model = hy.Model(
-        group={"mu": hy.Normal(0, 5), "tau": hy.HalfCauchy(5)},
-        individual={"theta": hy.Normal("mu", "tau")},
-        observed={"y": hy.Normal("theta", "se")},
-    )
-    fit = gibbs(model, SCHOOLS)
-    assert fit.settings["thinning"] > 1
-    assert "one sweep in" in fit.diagnostics.verdict
+@pytest.mark.parametrize(("step", "unit"), [("auto", 1), ("lattice", 1e-8), ("lattice", 1e8)])
+def test_interweaving_gets_through_the_funnel_of_eight_schools(step, unit):
+    model = FUNNEL.replace(mu=hy.Normal(0, 5 * unit), tau=hy.HalfCauchy(5 * unit))
+    table = SCHOOLS.assign(y=SCHOOLS["y"] * unit, se=SCHOOLS["se"] * unit)
+    fit = gibbs(model, table, hy.Gibbs(step, runs=1))
+    assert fit.settings["interwoven"] == ["mu", "tau"]
+    assert fit.diagnostics.ok
     mu, log_tau = np.mgrid[-20:30:200j, -10:6:200j]
     tau = np.exp(log_tau)
     logs = sum(stats.norm.logpdf(y, mu, np.hypot(tau, se)) for _, y, se in SCHOOLS.to_numpy())
     mass = special.softmax(logs - mu**2 / 50 - np.log1p((tau / 5) ** 2) + log_tau)
-    assert_mean(fit.values["mu"], (mass * mu).sum())
-    assert_mean(np.log(fit.values["tau"]), (mass * log_tau).sum())
+    assert_mean(fit.values["mu"] / unit, (mass * mu).sum())
+    assert_mean(np.log(fit.values["tau"] / unit), (mass * log_tau).sum())
+
+
+def test_the_plain_sweep_is_thinned_until_it_passes():
+    fit = gibbs(FUNNEL.given(tau=2), SCHOOLS, hy.Gibbs(interweave=False))
+    assert fit.settings["interwoven"] == []
+    assert f"one sweep in {fit.settings['thinning']}." in fit.diagnostics.verdict
+    weights = 1 / (4 + SCHOOLS["se"] ** 2)
+    assert_mean(fit.values["mu"], weights @ SCHOOLS["y"] / (weights.sum() + 1 / 25))
+
+
+def test_an_intercept_beside_effects_and_an_uncentred_slope():
+    model = hy.Model(
+        shared={"a": hy.Normal(0, 10), "b": hy.Normal(0, 10)},
+        individual={"u": hy.Normal(0, 3)},
+        observed={"y": hy.Normal("a + u + b * n", 0.2)},
+    )
+    table = COUNTS.assign(who=np.arange(20) // 4, n=np.arange(20) % 3 + 20, y=np.sqrt(HITS))
+    fit = gibbs(model, table, hy.Gibbs(runs=1))
+    assert fit.diagnostics.ok
+    x = np.column_stack([np.ones(20), table["n"], np.eye(5)[table["who"]]]) / 0.2
+    covariance = np.linalg.inv(x.T @ x + np.diag([0.01, 0.01, *[1 / 9] * 5]))
+    mean = covariance @ x.T @ table["y"].to_numpy() / 0.2
+    for at, draws in enumerate([fit.values["a"], fit.values["b"], fit.values["u"][:, 0]]):
+        assert_mean(draws, mean[at])
+        assert_mean((draws - mean[at]) ** 2, covariance[at, at])
+
+
+def test_interweaving_that_does_not_help_is_dropped():
+    fit = gibbs(FUNNEL.given(tau=10), SCHOOLS.assign(se=0.1))
+    assert fit.settings["interwoven"] == []
+
+
+@pytest.mark.parametrize("mu", [hy.Normal(0, 5), 0])
+def test_a_spread_that_is_lost_to_rounding_gives_no_fit(mu):
+    with pytest.raises(hy.ModelError, match='spread of "theta" fell below'):
+        gibbs(FUNNEL.replace(mu=mu, tau=hy.Gamma(0.001, 0.001)), SCHOOLS, hy.Gibbs("lattice"))
 
 
 @pytest.mark.parametrize("unit", [1e-8, 1e8])
@@ -140,12 +179,13 @@ def test_a_class_for_each_individual_is_fitted_by_default():
     assert_mean(fit.values["p"], special.softmax(logs) @ (a / (a + b)))
 
 
-def test_an_unknown_count_goes_to_pymc():
+@pytest.mark.parametrize(("step", "used"), [("auto", "metropolis"), ("lattice", "lattice")])
+def test_an_unknown_count_may_lie_far_out_in_its_prior(step, used):
     model = hy.Model(individual={"size": hy.Poisson(6)}, observed={"k": hy.Binomial("size", 0.5)})
-    fit = gibbs(model, COUNTS[:3].assign(k=[0, 4, 9]))
-    assert fit.settings["steps"] == {"size": "metropolis"}
+    fit = gibbs(model, COUNTS[:3].assign(k=[0, 4, 40]), hy.Gibbs(step))
+    assert fit.settings["steps"] == {"size": used}
     # Those that went unseen are Poisson(3), whatever was seen.
-    assert_mean(fit.values["size"][:, 2], 12)
+    assert_mean(fit.values["size"][:, 2], 43)
     assert_mean(fit.values["size"][:, 0] == 0, np.exp(-3))
 
 
@@ -165,9 +205,10 @@ def test_every_kind_of_step_runs_in_one_sweep():
     assert fit.idata["sample_stats"]["diverging"].shape == (2, 20)
 
 
-def test_slice_never_enters_a_region_where_the_density_is_undefined():
+@pytest.mark.parametrize("step", ["slice", "lattice"])
+def test_no_step_enters_a_region_where_the_density_is_undefined(step):
     model = hy.Model(group={"a": hy.Normal(0, 1)}, observed={"y": hy.Normal("sqrt(a)", 5)})
-    drawn = gibbs(model, SCHOOLS[2:3]).values["a"]
+    drawn = gibbs(model, SCHOOLS[2:3], hy.Gibbs(step)).values["a"]
     a = np.linspace(0, 6, 20_000)
     assert drawn.min() > 0
     assert_mean(drawn, special.softmax(-(a**2) / 2 - (3 + np.sqrt(a)) ** 2 / 50) @ a)
@@ -198,7 +239,7 @@ def test_slice_never_enters_a_region_where_the_density_is_undefined():
 )
 def test_a_near_miss_gets_no_exact_step(prior, child):
     model = hy.Model(group={"e": prior}, observed={"k": child})
-    assert not Sweep(model, read(model, COUNTS, individual="who")).exact
+    assert Sweep(model, read(model, COUNTS, individual="who")).steps["e"] != "exact"
 
 
 @pytest.mark.parametrize("name", [n for n, c in GEWEKE["CASES"].items() if c.step != "nuts"])
@@ -209,14 +250,16 @@ def test_sweeps_keep_the_joint_distribution(name):
 
 @pytest.mark.parametrize("name", GEWEKE["WRONG"])
 def test_a_wrong_step_does_not(name):
-    p, _ = GEWEKE["trial"](GEWEKE["CASES"][name], rounds=4, seed=0, wrong=GEWEKE["WRONG"][name])
-    assert 0 < p < GEWEKE["FALSE_ALARMS"] / len(GEWEKE["CASES"])
+    case = GEWEKE["CASES"][name]
+    p, where = GEWEKE["trial"](case, rounds=4, seed=0, wrong=GEWEKE["WRONG"][name])
+    assert where in case.model.entries
+    assert p < GEWEKE["FALSE_ALARMS"] / len(GEWEKE["CASES"])
 
 
 def test_chains_start_apart():
     sweep, rng = Sweep(ACCURACY, read(ACCURACY, COUNTS, individual="who")), np.random.default_rng(0)
     # The posterior of log α has a standard deviation near 0.3.
-    assert np.std([start(sweep, rng)["alpha"] for _ in range(30)]) > 0.8
+    assert np.std(starts(sweep, 30, rng)["alpha"]) > 0.8
 
 
 def test_one_seed_gives_one_result():
@@ -233,21 +276,21 @@ def test_chains_that_cannot_mix_are_not_trusted():
         observed={"y": hy.Normal("a + b", 0.01)},
     )
     with pytest.warns(hy.InferenceWarning, match="chains disagree"):
-        gibbs(model, SCHOOLS, hy.Gibbs(runs=1))
+        gibbs(model, SCHOOLS, hy.Gibbs(runs=1, interweave=False))
 
 
 def test_ctrl_c_returns_no_fit(monkeypatch):
     calls, draw = count(), BetaConditional.draw
 
     def interrupted(*arguments):
-        if next(calls) == 2200:
+        if next(calls) == 700:
             signal.raise_signal(signal.SIGINT)
         return draw(*arguments)
 
     monkeypatch.setattr(BetaConditional, "draw", interrupted)
     with pytest.raises(KeyboardInterrupt):
         gibbs(KNOWN, COUNTS)
-    assert next(calls) <= 2202
+    assert next(calls) <= 702
 
 
 def test_an_improper_posterior_is_refused():
@@ -261,7 +304,9 @@ def test_impossible_rows_are_refused():
         gibbs(model, SCHOOLS)
 
 
-@pytest.mark.parametrize("options", [{"step": "slices"}, {"tune": 0}, {"runs": 1.5}])
+@pytest.mark.parametrize(
+    "options", [{"step": "slices"}, {"tune": 0}, {"runs": 1.5}, {"interweave": "no"}]
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(hy.ModelError):
         hy.Gibbs(**options)

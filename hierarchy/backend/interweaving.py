@@ -1,0 +1,144 @@
+"""Further draws of an unknown, which carry along the unknowns that would otherwise pin it.
+
+Each is a Gibbs draw in another parameterisation of the same posterior. Made beside the plain draws,
+they let a chain mix if it would in any one of those parameterisations.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hierarchy import ops
+from hierarchy.backend.latent import Child, Latent, children
+from hierarchy.backend.lattice import POINTS, Lattice
+from hierarchy.data.likelihood import sum_within
+from hierarchy.data.merging import placeholders
+from hierarchy.data.scope import Scope
+from hierarchy.data.sequences import Sequences
+from hierarchy.description.nodes import Node
+from hierarchy.laws import Law
+from hierarchy.laws.supports import REAL
+
+_WORTHWHILE = 0.3
+"""A draw outlasts tuning if its mean squared jump is this much of that of all the other steps."""
+
+_MEMORY = 0.99
+"""How much of the record of those jumps is kept at each sweep."""
+
+_COLLINEAR = 0.5
+"""`Offsetting` is tried if others can undo this share of an unknown's effect."""
+
+
+class Carrying(Lattice):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._left_at: np.ndarray | None = None
+        self._jumps = np.zeros((2, self.own.shape[0]))
+
+    def tune(self, share: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
+        super().tune(share, start, end)
+        start, end = (np.atleast_3d(x)[..., self.coordinate] for x in (start, end))
+        if self._left_at is not None:
+            latest = np.square([end - start, start - self._left_at]).sum(axis=1)
+            here, elsewhere = self._jumps = _MEMORY * self._jumps + latest
+            self.worthwhile = bool(np.any(here >= _WORTHWHILE * elsewhere))
+        self._left_at = end
+
+
+class NonCentred(Carrying):
+    """Holds each child's (θ − centre) / spread still, as a funnel needs."""
+
+    def laid_out(
+        self, latent: Latent, law: Law, start: np.ndarray, steps: np.ndarray
+    ) -> tuple[np.ndarray, ops.Array]:
+        if latent is self.own:
+            return super().laid_out(latent, law, start, steps)
+        centre, spread = guess = law.guess() or (0.0, 1.0)
+        centre_now, spread_now = (x[0] if np.ndim(x) > start.ndim else x for x in guess)
+        ratio = spread / spread_now + np.zeros((POINTS, 1, 1, *start.shape[2:]))
+        stretch = np.log(ratio).sum(axis=tuple(range(3, ratio.ndim)))
+        return centre + ratio * (start - centre_now), stretch
+
+
+class Offsetting(Carrying):
+    """Moves others the opposite way: in `a + u + b * x`, `u` for `a`, and either for `b`.
+
+    `rates` holds their change for a step of 1. Any fixed rates are valid; good ones mix well.
+    """
+
+    def __init__(
+        self,
+        own: Latent,
+        coordinate: int,
+        everything: Sequence[Child],
+        rates: dict[Latent, np.ndarray],
+    ) -> None:
+        super().__init__(own, coordinate, everything, list(rates))
+        self.rates = rates
+
+    def laid_out(
+        self, latent: Latent, law: Law, start: np.ndarray, steps: np.ndarray
+    ) -> tuple[np.ndarray, ops.Array]:
+        if latent is self.own:
+            return super().laid_out(latent, law, start, steps)
+        along = steps[..., latent.site.units(self.own.entry.level)]
+        return start + ops.expand(along, latent.entry.ndim) * self.rates[latent], 0.0
+
+
+def interweaving(own: Latent, everything: Sequence[Child]) -> list[Carrying]:
+    below = children([own], everything)
+    carried = [child for child in below if isinstance(child, Latent) and child.has_guess]
+    moves: list[Carrying] = []
+    if own.freed and carried:
+        moves += (NonCentred(own, at, everything, carried) for at in range(own.size))
+    if own.support is REAL:
+        moves += _offsets(own, below, everything)
+    return [move for move in moves if move.applies()]
+
+
+def _offsets(own: Latent, below: list[Child], everything: Sequence[Child]) -> Iterator[Offsetting]:
+    """For each level, the least-squares way in which its unknowns can undo a step of `own`."""
+    model, design = own.model, own.site.design
+    uses = [
+        (child, node)
+        for child in below
+        if not isinstance(child, Sequences)
+        for node in child.entry.nodes
+        if own.entry.name in model.unknowns([node])
+    ]
+    beside = model.unknowns(node for _, node in uses) - {own.entry.name}
+    by_level: dict[str, list[Latent]] = {}
+    for other in everything:
+        if isinstance(other, Latent) and other.entry.name in beside and other.support is REAL:
+            by_level.setdefault(other.entry.level, []).append(other)
+    for level, partners in by_level.items():
+        if not design.nests(level, own.entry.level):
+            continue
+        gram = np.sum([_gram([own, *partners], *use, level) for use in uses], axis=0)
+        # Scaled, so that the covariates' units do not decide what counts as singular.
+        norms = np.sqrt(np.einsum("uii->ui", gram))[:, own.size :, None] + 1e-150
+        theirs = gram[:, own.size :, own.size :] / norms / norms.mT
+        cross = gram[:, own.size :, : own.size]
+        rates = -np.linalg.pinv(theirs, rtol=1e-8, hermitian=True) @ (cross / norms) / norms
+        undone = -(rates * cross).sum(axis=(0, 1)) / np.einsum("uii->i", gram)[: own.size]
+        edges = np.cumsum([other.size for other in partners])[:-1]
+        for at in np.flatnonzero(undone > _COLLINEAR):
+            parts = zip(partners, np.split(rates[..., at], edges, axis=1), strict=True)
+            yield Offsetting(own, at, everything, {p: rate.reshape(p.shape) for p, rate in parts})
+
+
+def _gram(latents: list[Latent], child: Any, node: Node, level: str) -> np.ndarray:
+    """Σ b bᵀ within each unit, where b is how each coordinate changes an argument of the child."""
+    stand_ins, slopes = placeholders(child.model, child.site.design), []
+    for latent in latents:
+        name, size = latent.entry.name, latent.size
+        probes = stand_ins[name] + np.eye(size + 1, size, -1).reshape(-1, 1, *latent.shape[1:])
+        argument = Scope(child.model, child.site, stand_ins | {name: probes})(node)
+        # `raw` is what stands inside a link. A vector is taken by its sum.
+        raw = np.sum(argument.raw, axis=tuple(range(-argument.ndim, 0)))
+        raw = raw + np.zeros((size + 1, len(child.site)))
+        slopes.append(raw[1:] - raw[0])
+    each = np.nan_to_num(np.concatenate(slopes), posinf=0, neginf=0)
+    weighted = each if child.weights is None else each * child.weights
+    return np.stack([sum_within(weighted * row, child.site, level) for row in each]).T
