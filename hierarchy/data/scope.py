@@ -147,9 +147,11 @@ class Scope:
     def gathered(self, value: Value, level: str) -> Value:
         """A value that has one unit for each label of `level`, laid out along the site."""
         axis = -1 - value.ndim
-        shape = value.raw.type.shape if ops.is_tensor(value.raw) else np.shape(value.raw)
-        single = len(shape) < -axis or shape[axis] == 1 or self.design.size(level) == 1
-        if single or level == self.site.level:
+        tensor = ops.is_tensor(value.raw)
+        shape = value.raw.type.shape if tensor else np.shape(value.raw)
+        # PyTensor broadcasts only a length that it knows to be 1, as it does not for a wrapper's.
+        single = len(shape) < -axis or shape[axis] == 1
+        if single or level == self.site.level or (not tensor and self.design.size(level) == 1):
             return value
         units = self.site.remembered(("units", level), lambda: self.site.units(level))
         return value.map(lambda raw: ops.take(raw, self.data(units), axis))

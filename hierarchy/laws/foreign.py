@@ -1,6 +1,7 @@
 """Any other PyMC distribution, reached through PyMC itself."""
 
 import inspect
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -60,7 +61,8 @@ def traits(name: str, axes: Axes) -> Traits:
         valid = ", ".join(parameter_names(name))
         raise ModelError(f"PyMC refuses this {name}: {error}. Its parameters: {valid}.") from None
     op = variable.owner.op
-    transform = type(transforms._default_transform(op, variable)).__name__
+    with warnings.catch_warnings(action="ignore"):  # that a hurdle has none, which is no fault
+        transform = type(transforms._default_transform(op, variable)).__name__
     support = {"NoneType": REAL, "LogTransform": POSITIVE, "LogOddsTransform": OPEN_UNIT}.get(
         transform, UNKNOWN
     )
@@ -73,19 +75,28 @@ def traits(name: str, axes: Axes) -> Traits:
 def _function(name: str, axes: Axes, what: str) -> Any:
     """`logp`, `logcdf` or `draw` over one batch axis. It runs on NumPy and compiles nothing."""
     import pymc as pm
+    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
     from pymc.pytensorf import collect_default_updates, compile
+    from pytensor.graph import rewrite_graph, vectorize_graph
+    from pytensor.graph.rewriting.basic import in2out
 
-    symbols = _symbols(axes, 1)
+    symbols = _symbols(axes, int(what == "draw"))
     variable = getattr(pm, name).dist(**symbols)
     if what == "draw":
         function = compile(list(symbols.values()), variable, mode="FAST_COMPILE")
         return function, list(collect_default_updates([variable]))
-    x = _symbols((("x", variable.ndim - 1),), 1)["x"]
+    inputs = [*symbols.values(), *_symbols((("x", variable.ndim),), 0).values()]
     try:
-        density = getattr(pm, what)(variable, x)
+        density = getattr(pm, what)(variable, inputs[-1])
     except NotImplementedError:
         raise ModelError(f"PyMC has no {what} for {name}, and this model needs it.") from None
-    return compile([*symbols.values(), x], density, mode="FAST_COMPILE", on_unused_input="ignore")
+    # PyMC gives a whole batch −∞ for one invalid argument. So check one point, and then batch.
+    density = rewrite_graph(
+        density, include=(), custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
+    )
+    batched = {x: x.type.clone(shape=(None, *x.type.shape))() for x in inputs}
+    density = vectorize_graph(density, batched)
+    return compile(list(batched.values()), density, mode="FAST_COMPILE", on_unused_input="ignore")
 
 
 class Foreign(Law):

@@ -15,8 +15,10 @@ from hierarchy import ops
 from hierarchy.laws.bounded import BELOW_ONE
 from hierarchy.laws.discrete import Categorical
 from hierarchy.laws.law import Law
+from hierarchy.laws.positive import Folded
 from hierarchy.laws.supports import (
     INTEGER,
+    NON_NEGATIVE,
     REAL,
     SIMPLEX,
     UNKNOWN,
@@ -186,6 +188,30 @@ class Truncated(Bounded):
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.ppf(rng.random(shape))
 
+    def pymc_arguments(self) -> dict[str, Any]:
+        if not isinstance(self.inner, Folded):
+            return super().pymc_arguments()
+        # PyMC has a distribution function for the whole t, but none for its half.
+        lower = ops.maximum(self.lower, 0.0)
+        return self.bounds | {"dist": self.inner.whole.pymc(), "lower": lower}
+
+    def pymc(self, name: str | None = None, **options: Any) -> Any:
+        if not isinstance(self.inner, Mixture):
+            return super().pymc(name, **options)
+        # PyMC truncates no mixture. So truncate its parts, and weigh each by the mass it keeps.
+        parts = [Truncated([part], **self.given) for part in self.inner.parts]
+        kept = self.inner.w.log + ops.stack([part._tensor_log_mass() for part in parts])
+        return Mixture(parts, w=ops.exp(ops.log_softmax(kept))).pymc(name, **options)
+
+    def _tensor_log_mass(self) -> Array:
+        import pymc as pm
+
+        whole, after = self.inner.pymc(), self.lower - self.step
+        if "upper" not in self.given:
+            return pm.logccdf(whole, after)
+        upto = pm.logcdf(whole, self.upper)
+        return pm.math.logdiffexp(upto, pm.logcdf(whole, after)) if "lower" in self.given else upto
+
 
 class Censored(Bounded):
     """Values beyond a bound are recorded as that bound."""
@@ -224,6 +250,8 @@ class Mixture(Wrapper):
             self.support = first
         elif first.discrete:
             self.support = INTEGER
+        elif all(isinstance(s, Positive) for s in (first, *others)):
+            self.support = NON_NEGATIVE
         else:
             self.support = REAL if any(s is REAL for s in (first, *others)) else UNKNOWN
 
