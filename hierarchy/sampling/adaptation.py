@@ -124,9 +124,11 @@ class Adaptation:
         return Sample(points, *(rough or self.log_density)(points.T), proposal.log_density(points))
 
     def approach(self, rough: LogDensity) -> None:
-        """Two rounds on a stand-in for the density. They do not count towards settling."""
-        for _ in range(2):
+        """A few rounds on a stand-in for the density. They do not count towards settling."""
+        for _ in range(6):
             self.learn(self.sample(self.batch, 0.15, rough))
+            if self._good:
+                break
         self._good.clear()
         self._best_likelihood = -np.inf
 

@@ -1,6 +1,7 @@
 """Quadrature against SciPy's adaptive rule, applied to densities that are written out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_mean, fitted, one_row_each
 from scipy import integrate, special, stats
@@ -114,3 +115,62 @@ def test_a_perfect_score_has_an_infinite_unpooled_logit():
     np.testing.assert_allclose(
         fit.individuals()["unpooled"], [-np.inf, np.log(1 / 3), np.inf], 1e-5
     )
+
+
+BUMPY = {
+    "outliers": (
+        hy.Mixture([0.9, 0.1], [hy.Normal("z", "g"), hy.Normal(0, 10)]),
+        lambda x, z, g: np.log(0.9 * stats.norm.pdf(x, z, g) + 0.1 * stats.norm.pdf(x, 0, 10)),
+    ),
+    "two shifts": (
+        hy.Mixture([0.5, 0.5], [hy.Normal("z", "g"), hy.Normal("z + 3", "g")]),
+        lambda x, z, g: np.logaddexp(*stats.norm.logpdf(x, [z, z + 3], g)) - np.log(2),
+    ),
+    "Student-t": (hy.StudentT(30, "z", "g"), lambda x, z, g: stats.t.logpdf(x, 30, z, g)),
+}
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("rows", [1, 2, 4])
+@pytest.mark.parametrize("name", BUMPY)
+def test_rows_that_disagree_give_several_humps_and_all_are_counted(name, rows, known):
+    likelihood, log_density = BUMPY[name]
+    group = {"m": hy.Normal(0, 2), "g": 0.07 if known else hy.HalfNormal(1)}
+    model = hy.Model(group=group, individual={"z": hy.Normal("m", 2.5)}, observed={"x": likelihood})
+    rng, z = np.random.default_rng(0), np.linspace(-16, 16, 8001)
+    x = rng.normal(0, 3, (8, rows))
+    table = {"individual": np.repeat(np.arange(8), rows), "x": x.ravel()}
+    found = integrator(model, read(model, pd.DataFrame(table), individual="individual"))
+    logs = [sum(log_density(one, z, 0.07) for one in own) for own in x]
+    logs += stats.norm.logpdf(z, 0.3, 2.5) + np.log(z[1] - z[0])
+    weights = special.softmax(logs, axis=1)
+    # One draw of γ gets its own nodes; many share a grid, if the likelihood is free of γ.
+    for draws in (1, 260):
+        gamma = {e.name: np.full((draws, 1), {"m": 0.3, "g": 0.07}[e.name]) for e in model.gamma}
+        np.testing.assert_allclose(
+            found.pointwise(gamma)[0], special.logsumexp(logs, axis=1), atol=TOLERANCE
+        )
+    cumulative = np.cumsum(weights, axis=1) - weights / 2
+    drawn = found.draw(gamma, rng, draws)["z"]
+    levels = np.array([np.interp(own, z, c) for own, c in zip(drawn.T, cumulative, strict=True)])
+    assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
+    np.testing.assert_allclose(found.conditional(gamma)["z"].cdf(drawn), levels.T, atol=2e-3)
+
+
+def test_heavy_tails_over_counts_of_zero_agree_between_the_grid_and_own_nodes():
+    model = model_of("logit-normal").replace(z=hy.StudentT(4, "m", "s"))
+    rng = np.random.default_rng(2)
+    table = one_row_each(x=0, n=rng.integers(1, 200, 12))
+    found = integrator(model, read(model, table, individual="individual"))
+    gamma = {"m": rng.normal(0, 0.3, (300, 1)), "s": rng.lognormal(3.5, 0.7, (300, 1))}
+    alone = [found.pointwise(gamma, np.array([k]))[:, 0] for k in range(12)]
+    np.testing.assert_allclose(found.pointwise(gamma), np.transpose(alone), atol=TOLERANCE)
+    levels = found.conditional(gamma)["z"].cdf(found.draw(gamma, rng, 300)["z"])
+    assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("mean", "integrable"), [("1 / z", False), ("1 / (1 + exp(z))", True)])
+def test_a_likelihood_with_a_pole_is_left_to_nuts(mean, integrable):
+    model = model_of("logit-normal").replace(x=hy.Normal(mean, 0.01))
+    design = read(model, one_row_each(x=[0.2, 0.4]), individual="individual")
+    assert (integrator(model, design) is not None) == integrable

@@ -1,20 +1,22 @@
 """The trapezoid rule on nodes that crowd around an integrand's peaks and thin out geometrically.
 
-The nodes are evenly spaced in t = asinh((u − c₁)/s₁) + asinh((u − c₂)/s₂). Two centres allow for
-two humps, as when heavy-tailed Q and the data disagree; usually they coincide. On a smooth
-integrand the error squares each time the step halves, so agreement with the rule on every other
-node bounds it.
+The nodes are evenly spaced in t. Around one peak, u = c + s sinh(t). There may be more, as when
+heavy-tailed Q and the data disagree, or rows disagree under a mixture: a logistic step in t then
+crosses each gap between them. On a smooth integrand the error squares each time the step halves, so
+agreement with the rule on every other node bounds it.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
-from hierarchy import parallel
+from hierarchy import ops, parallel
 from hierarchy.families.quadrature.integrand import Integrand
 from hierarchy.families.quadrature.peaks import Peaks, climb
 from hierarchy.laws.supports import REAL
+from hierarchy.laws.wrappers import invert
 
 TOLERANCE = 1e-4
 """The relative difference allowed between the rule and the rule on every other node."""
@@ -22,41 +24,74 @@ TOLERANCE = 1e-4
 TAIL = 1e-8
 FIRST_NODES, MOST_NODES = 33, 8193
 _NARROWEST = 1e-12
+_LONGEST_STEP = 0.6
+"""In t. Longer ones could pass over a peak."""
 
 
 @dataclass(frozen=True)
 class Rule:
     """The map from t to u for each pair, and the range of t."""
 
-    centre: np.ndarray
-    scale: np.ndarray
-    other_centre: np.ndarray
-    other_scale: np.ndarray
+    centres: np.ndarray
+    """(peaks, pairs), in rising order. A pair with fewer peaks repeats one."""
+    scales: np.ndarray
     low: np.ndarray
     high: np.ndarray
     point: np.ndarray
     """Where Q is too narrow for floating point, and so acts as a point mass."""
 
     def __getitem__(self, which: np.ndarray | slice) -> "Rule":
-        return Rule(*(getattr(self, field.name)[which] for field in fields(self)))
+        return Rule(*(getattr(self, field.name)[..., which] for field in fields(self)))
 
-    def t(self, u: np.ndarray) -> np.ndarray:
-        first = np.arcsinh((u - self.centre) / self.scale)
-        return first + np.arcsinh((u - self.other_centre) / self.other_scale)
+    @classmethod
+    def joined(cls, rules: list["Rule"]) -> "Rule":
+        most = np.arange(max(len(rule.centres) for rule in rules))
+
+        def padded(x: np.ndarray) -> np.ndarray:
+            return x.take(most, axis=0, mode="clip") if x.ndim == 2 else x
+
+        names = (field.name for field in fields(cls))
+        return cls(*(np.hstack([padded(getattr(r, name)) for r in rules]) for name in names))
+
+    @cached_property
+    def _crossings(self) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+        """Each gap with the t at its middle; and the t of the last peak. The first is at 0."""
+        crossings, span = [], np.zeros(len(self.low))
+        for at, gap in enumerate(np.diff(self.centres, axis=0)):
+            if gap.any():
+                middle = span + np.log1p(2 * gap / self.scales[at])
+                span = middle + np.log1p(2 * gap / self.scales[at + 1])
+                crossings.append((gap, middle))
+        return crossings, span
 
     def u(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The inverse of `t`, which has a closed form, and du/dt."""
-        if np.array_equal(self.centre, self.other_centre):
-            grown = np.exp(t / 2)
-            shrunk = 1 / grown
-            return self.centre + self.scale / 2 * (grown - shrunk), self.scale / 4 * (
-                grown + shrunk
-            )
-        up, down = (self.scale + self.other_scale * np.exp(sign * t) for sign in (1, -1))
-        apart = (self.other_centre - self.centre) / (np.sqrt(up) * np.sqrt(down))
-        first = np.log(up / down) / 2 + np.arcsinh(apart)
-        density = 1 / (self.scale * np.cosh(first)) + 1 / (self.other_scale * np.cosh(t - first))
-        return self.centre + self.scale * np.sinh(first), 1 / density
+        """u, and du/dt."""
+        crossings, span = self._crossings
+        below, above = self.scales[0] / 2 * np.exp(-t), self.scales[-1] / 2 * np.exp(t - span)
+        u, stretch = above - below, above + below
+        for gap, middle in crossings:
+            crossed = ops.invlogit(t - middle)
+            u += gap * crossed
+            stretch += gap * crossed * (1 - crossed)
+        return self.centres[0] + u, stretch
+
+    def t(self, u: np.ndarray) -> np.ndarray:
+        if not self._crossings[0]:
+            return np.arcsinh((u - self.centres[0]) / self.scales[0])
+        return invert(lambda t: self.u(t)[0], u, self.low, self.high, steps=26)
+
+    @classmethod
+    def around(cls, centres: np.ndarray, widths: np.ndarray, point: np.ndarray) -> "Rule":
+        """Nodes for peaks (peaks, pairs) in any order, out to 12 widths beyond each."""
+        order = np.argsort(centres, axis=0)
+        centres, widths = (np.take_along_axis(x, order, axis=0) for x in (centres, widths))
+        # Beside a narrow peak, a wide one's nodes must be close too.
+        scales = (2 * widths + np.abs(centres - centres[:, None])).min(axis=1)
+        low = np.arcsinh((centres - centres[0] - 12 * widths).min(axis=0) / scales[0])
+        high = np.arcsinh((centres - centres[-1] + 12 * widths).max(axis=0) / scales[-1])
+        rule = cls(centres, scales, low, high, point)
+        high += rule._crossings[1]
+        return rule
 
 
 @dataclass(frozen=True)
@@ -79,43 +114,36 @@ class Table:
         return (self.rule.high - self.rule.low) / (len(self.u) - 1)
 
 
-def likelihood_peaks(integrand: Integrand) -> Peaks:
-    centre, spread = integrand.guess()
-    # A start as narrow as Q would take long to reach the data.
-    spread = np.clip(np.nan_to_num(spread, nan=1.0), 1e-3 * np.abs(centre) + 1e-9, 1e12)
-    return climb(Integrand.log_likelihood, integrand, np.nan_to_num(centre), spread)
-
-
 def first_rule(integrand: Integrand, data: Peaks) -> Rule:
-    """Nodes around the integrand's peak, and around Q's or the data's if that is a second hump."""
+    """Nodes around the integrand's peak, and around Q's or the data's where those are others."""
     centre, spread = integrand.guess()
     valid = np.isfinite(centre) & (spread >= 0)
     centre, spread = np.where(valid, centre, 0), np.where(valid, spread, 0)
     magnitude = np.abs(centre) + (integrand.prior.support is not REAL)
     point = spread <= _NARROWEST * magnitude + 1e-140
-    pull = 1 / (1 + (data.width / spread) ** 2)
-    start = centre + np.where(pull > 0, pull * (data.centre - centre), 0)
-    width = np.where(point, 1.0, spread / np.sqrt(1 + (spread / data.width) ** 2))
+    pull = 1 / (1 + (data.width[0] / spread) ** 2)
+    start = centre + np.where(pull > 0, pull * (data.centre[0] - centre), 0)
+    width = np.where(point, 1.0, spread / np.sqrt(1 + (spread / data.width[0]) ** 2))
     peak, scale = np.where(point, centre, start), width.copy()
     climbed = climb(Integrand.log_density, integrand.subset(~point), start[~point], width[~point])
     peak[~point] = climbed.centre
     scale[~point] = np.where(np.isfinite(climbed.width), climbed.width, width[~point])
 
-    other, other_scale = peak.copy(), scale.copy()
     bar = np.full(len(peak), np.inf)
     bar[~point] = climbed.height + np.log(scale[~point]) - 25
-    for place, size in ((centre, spread), (data.centre, data.width)):
-        apart = np.flatnonzero((np.abs(place - peak) > 4 * np.maximum(scale, size)) & ~point)
-        if len(apart):
-            mass = integrand.subset(apart).log_density(place[apart]) + np.log(size[apart])
-            apart, mass = apart[mass > bar[apart]], mass[mass > bar[apart]]
-            other[apart], other_scale[apart], bar[apart] = place[apart], size[apart], mass
-    rule = Rule(
-        peak, 2 * scale, other, 2 * other_scale, np.zeros(len(peak)), np.zeros(len(peak)), point
-    )
-    rule.low[:] = rule.t(np.minimum(peak - 12 * scale, other - 12 * other_scale))
-    rule.high[:] = rule.t(np.maximum(peak + 12 * scale, other + 12 * other_scale))
-    return rule
+    centres, widths, count = peak[None], scale[None], np.ones(len(peak), int)
+    for place, size in ((centre, spread), *zip(data.centre, data.width, strict=True)):
+        unseen = (np.abs(place - centres) > 4 * np.maximum(widths, size)) | (widths > 2 * size)
+        new = np.flatnonzero(unseen.all(axis=0) & ~point)
+        if len(new):
+            mass = integrand.subset(new).log_density(place[new]) + np.log(size[new])
+            bar[new] = np.maximum(bar[new], mass - 25)
+            new = new[mass > bar[new]]
+        if (count[new] == len(centres)).any():
+            centres, widths = np.vstack([centres, peak]), np.vstack([widths, scale])
+        centres[count[new], new], widths[count[new], new] = place[new], size[new]
+        count[new] += 1
+    return Rule.around(centres, widths, point)
 
 
 def tabulate(integrand: Integrand, rule: Rule, nodes: int) -> Table:
@@ -130,9 +158,9 @@ def tabulate(integrand: Integrand, rule: Rule, nodes: int) -> Table:
     if rule.point.any():
         at = rule.point
         single = integrand.subset(at)
-        u[:, at], weights[:, at] = rule.centre[at], 1 / nodes
+        u[:, at], weights[:, at] = rule.centres[0, at], 1 / nodes
         valid = single.prior.guarded(0.0)
-        log_integral[at] = single.log_likelihood(rule.centre[at]) + valid
+        log_integral[at] = single.log_likelihood(rule.centres[0, at]) + valid
     return Table(rule, u, weights, np.fmax(log_integral, -np.inf))
 
 
@@ -147,17 +175,21 @@ def integrate(integrand: Integrand, data: Peaks) -> Iterator[tuple[np.ndarray, T
             these = pairs[part]
             whole = len(these) == len(integrand)
             table = tabulate(integrand if whole else integrand.subset(these), rule[these], nodes)
-            short = table.weights[[0, -1]] > TAIL * table.step
+            excess = table.weights[[0, -1]] / (TAIL * table.step)
+            short = excess > 1
             # Rounding in u, and in a log density of great size, sets a floor on the error.
-            noise = 1e-15 * (
-                np.abs(table.rule.centre) / table.rule.scale + np.abs(table.log_integral)
-            )
+            digits = np.abs(table.rule.centres).max(axis=0) / table.rule.scales.min(axis=0)
+            noise = 1e-15 * (digits + np.abs(table.log_integral))
             coarse = np.abs(2 * table.weights[::2].sum(axis=0) - 1) > TOLERANCE + 10 * noise
+            coarse |= table.step > _LONGEST_STEP
             failed = (short.any(axis=0) | coarse) & ~table.rule.point & (nodes < MOST_NODES)
             failed &= noise < 1e-2
-            reach = 3 * np.log2((nodes - 1) / (FIRST_NODES - 1) * 2)
-            rule.low[these] -= reach * (short[0] & failed)
-            rule.high[these] += reach * (short[1] & failed)
+            # A tail that is cut short goes on for as long as its present rate of fall needs.
+            rate = np.log(table.weights[[1, -2]] / table.weights[[0, -1]]) / table.step
+            more = np.fmin(0.5 + 1.2 * np.log(excess) / np.maximum(rate, 0), np.log2(nodes))
+            more = np.where(short & failed, more, 0)
+            rule.low[these] -= more[0]
+            rule.high[these] += more[1]
             again.append(these[failed])
             yield (these[~failed], table[~failed]) if failed.any() else (these, table)
         pairs, nodes = np.concatenate(again), 2 * nodes - 1

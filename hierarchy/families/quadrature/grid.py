@@ -1,8 +1,9 @@
-"""One even grid for many draws of γ and many individuals with the same Q.
+"""One grid for many draws of γ and many individuals with the same Q.
 
 Where the likelihood is free of γ, the marginals of all pairs are the matrix product of the
 likelihoods and Q on the grid. A pair is accepted only if the grid resolves both, the rule agrees
-with itself on every other node, and what lies beyond the grid is negligible.
+with itself on every other node, and what lies beyond the grid is negligible. The grid is even
+where the data have features, and thins out geometrically along any heavy tails.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,10 @@ _BEYOND = 1e-7
 _FINER = 8
 PAIRS_AT_ONCE = 2**17
 _BINS = 2048
-_REJECTION_ROUNDS = 12
+_REJECTION_ROUNDS = 10
+_TRIES_AT_ONCE = 2**13
+_GROWTH = 0.2
+_TAIL_NODES = np.arange(0, 130, 10)
 
 
 @dataclass(frozen=True)
@@ -33,47 +37,63 @@ class Grid:
     """Each individual, at one draw."""
     peaks: Peaks
     u: np.ndarray
+    spacing: np.ndarray
 
     @classmethod
     def covering(
-        cls, problem: Problem, gamma: Values, individuals: np.ndarray, peaks: Peaks
+        cls, problem: Problem, gamma: Values, individuals: np.ndarray, peaks: Peaks, features: Peaks
     ) -> "Grid | None":
         """A grid that suits most of these pairs, or None if it would cost more than it saves."""
         draws, count = parallel.draw_count(gamma), len(individuals)
         most = min(4096, 100 * count, 25 * draws)
-        prior = Integrand(problem, gamma, np.arange(draws), np.full(draws, individuals[0]))
+        prior = Integrand.of_one(problem, gamma, individuals[0])
         centre, spread = prior.guess()
-        usable, peaked = np.isfinite(centre) & (spread > 0), np.isfinite(peaks.width)
-        if draws * count < 2000 or not usable.any() or not peaked.any():
+        usable, marked = np.isfinite(centre) & (spread > 0), np.isfinite(features.width)
+        if draws * count < 2000 or not usable.any() or not marked.any():
             return None
-        centre, spread, typical = centre[usable], spread[usable], np.median(spread[usable])
-        margin = 12 * peaks.width[peaked] + (0 if peaked.all() else 8 * typical)
-        low = max(np.quantile(centre - 8 * spread, 0.005), (peaks.centre[peaked] - margin).min())
-        high = min(np.quantile(centre + 8 * spread, 0.995), (peaks.centre[peaked] + margin).max())
-        narrow = np.quantile(peaks.width[peaked], 0.01, method="lower")
-        nodes = (
-            (high - low) * _STEPS_PER_WIDTH * np.hypot(1 / narrow, 1 / np.quantile(spread, 0.002))
-        )
+        centre, spread = centre[usable], spread[usable]
+        places, widths = features.centre[marked], features.width[marked]
+        low, high = (places - 12 * widths).min(), (places + 12 * widths).max()
+        if np.isinf(peaks.width).any():
+            # On a plateau, the nodes must follow Q.
+            low, high = min(low, _ranked(centre, 0.02)), max(high, _ranked(centre, 0.98))
+        low = max(low, _ranked(centre - 8 * spread, 0.005))
+        high = min(high, _ranked(centre + 8 * spread, 0.995))
+        narrow = _ranked(widths, 0.01)
         if not (high > low and (high - low) * _STEPS_PER_WIDTH / narrow < most):
             return None
+        nodes = (high - low) * _STEPS_PER_WIDTH * np.hypot(1 / narrow, 1 / _ranked(spread, 0.002))
         # Very narrow draws of Q would make the grid dear for all the others.
-        nodes = min(nodes, most, max(512, 2 * (high - low) / narrow))
+        nodes = 2 * int(max(0.6 * min(nodes, most, max(512, 2 * (high - low) / narrow)), 16))
         data = Integrand(problem, gamma, np.zeros(count, int), individuals)
-        return cls(prior, data, peaks, np.linspace(low, high, 2 * int(max(nodes * 0.6, 16))))
+        step = (high - low) / (nodes - 1)
+        # Either tail starts so gently that the even part keeps its spacing.
+        lengths = step * np.exp(_GROWTH * _TAIL_NODES)
+        at = np.concatenate([[low], low - lengths[1:], [high], high + lengths[1:]])[:, None]
+        some = prior.subset(slice(None, None, max(draws // 50, 1)))
+        mass = np.sort(np.fmax(some.log_prior(at), -np.inf), axis=1)[:, int(0.95 * len(some))]
+        # Q's mass beyond the grid is measured for both sides together, so both must hold it.
+        fits = (data.log_likelihood(at) - peaks.height[0]).max(axis=1).reshape(2, -1).max(axis=0)
+        logs = mass.reshape(2, -1) + fits + np.log(lengths + np.median(spread))
+        matters = logs > np.log(_BEYOND / 100)
+        before, after = (matters * (_TAIL_NODES + 10)).max(axis=1)
+        t = np.arange(-before, nodes + after)
+        below, above = (before > 0) * np.exp(-_GROWTH * t), np.exp(_GROWTH * (t - nodes + 1))
+        above *= after > 0
+        u, spacing = low + step * (t + above - below), step * (1 + _GROWTH * (above + below))
+        return cls(prior, data, peaks, u, spacing)
 
-    @property
-    def step(self) -> float:
-        return float(self.u[1] - self.u[0])
+    def _resolves(self, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
+        return width >= _STEPS_PER_WIDTH * np.interp(centre, self.u, self.spacing)
 
     @cached_property
     def _likelihoods(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each likelihood over its peak, that peak's log, and a bound beyond the grid."""
-        logs = self._log_likelihoods(self.u)
+        logs, peaks = self._log_likelihoods(self.u), self.peaks
         top = logs.max(axis=1)
-        inside = (self.peaks.centre > self.u[0]) & (self.peaks.centre < self.u[-1])
-        beyond = np.maximum(logs[:, 0], logs[:, -1])
-        beyond = np.where(inside & np.isfinite(self.peaks.width), beyond, self.peaks.height + 1)
-        resolved = self.peaks.width >= _STEPS_PER_WIDTH * self.step
+        inside = (peaks.centre > self.u[0]) & (peaks.centre < self.u[-1]) & np.isfinite(peaks.width)
+        beyond = np.where(inside, logs[:, [0, -1]].max(axis=1), peaks.height + 1).max(axis=0)
+        resolved = self._resolves(peaks.centre, peaks.width).all(axis=0)
         return _scaled(logs - top[:, None]), top, np.where(resolved, np.exp(beyond - top), np.nan)
 
     def _log_likelihoods(self, u: np.ndarray, which: slice = slice(None)) -> np.ndarray:
@@ -87,9 +107,9 @@ class Grid:
         likelihoods, top, beyond = self._likelihoods
         prior = self.prior.subset(draws)
         logs = np.broadcast_to(prior.log_prior(self.u[:, None]), (len(self.u), len(prior)))
-        mass = _scaled(logs + np.log(self.step))
+        mass = _scaled(logs + np.log(self.spacing)[:, None])
         outside = np.abs(1 - mass.sum(axis=0)) + 1e-14
-        outside[~(prior.guess()[1] >= _STEPS_PER_WIDTH * self.step)] = np.nan
+        outside[~self._resolves(*prior.guess())] = np.nan
         even, odd = (np.ascontiguousarray(likelihoods[:, at::2]) @ mass[at::2] for at in (0, 1))
         total = even + odd
         even -= odd
@@ -111,18 +131,23 @@ class Grid:
         u = np.full(wanted.shape, np.nan)
         if not len(used):
             return u
-        prior, step = self.prior.subset(used), self.step / _FINER
+        prior = self.prior.subset(used)
         parts = parallel.slices(len(used), len(self.u))
         ceiling = np.max([prior.subset(p).log_prior(self.u[:, None]).max(axis=1) for p in parts], 0)
-        edges = self.u[0] + step * np.arange((len(self.u) - 1) * _FINER + 1)
-        ceiling = np.interp(edges, self.u, np.maximum(ceiling, -1e6))
-        # Between nodes, log Q can rise above its chord by about an eighth of its curvature.
-        ceiling = (
-            np.maximum(ceiling[1:], ceiling[:-1]) + (self.step / prior.guess()[1].min()) ** 2 / 4
+        ceiling, nodes = np.maximum(ceiling, -1e6), np.arange(len(self.u))
+        finer = np.arange(nodes[-1] * _FINER + 1) / _FINER
+        edges, chord = np.interp(finer, nodes, self.u), np.interp(finer, nodes, ceiling)
+        widths, even = np.diff(edges), 1.5 * self.spacing.min()
+        # Between nodes, log Q can rise above its chord by about an eighth of its curvature. In the
+        # tails, where nodes are too far apart for that, it only rises or falls.
+        ceiling = np.where(
+            widths * _FINER < even,
+            np.maximum(chord[1:], chord[:-1]) + (even / prior.guess()[1].min()) ** 2 / 8,
+            np.repeat(np.maximum(ceiling[1:], ceiling[:-1]), _FINER) + _STEPS_PER_WIDTH**-2 / 4,
         )
 
         def job(part: slice, generator: np.random.Generator) -> None:
-            logs = self._log_likelihoods(edges[1:] - step / 2, part) + ceiling
+            logs = self._log_likelihoods(edges[1:] - widths / 2, part) + (ceiling + np.log(widths))
             cumulative = np.cumsum(_scaled(logs - logs.max(axis=1, keepdims=True)), axis=1)
             cumulative = np.nan_to_num(cumulative / cumulative[:, -1:])
             search = _searcher((cumulative + np.arange(len(logs))[:, None]).ravel(), len(logs))
@@ -132,9 +157,8 @@ class Grid:
                 rung, proposed, chance = generator.random((3, *shape))
                 cell = search(np.add(rung, individual, out=rung))
                 cell -= individual * len(ceiling)
-                proposed += cell
-                proposed *= step
-                proposed += edges[0]
+                proposed *= widths.take(cell, mode="clip")
+                proposed += edges.take(cell, mode="clip")
                 bar = np.log(chance, out=chance) + ceiling.take(cell, mode="clip")
                 return np.where(bar < prior.log_prior(proposed), proposed, np.nan)
 
@@ -142,10 +166,14 @@ class Grid:
             found = np.where(wanted[part], tried(np.arange(len(logs))[:, None], self.prior), np.inf)
             left = np.flatnonzero(np.isnan(found))
             for _ in range(_REJECTION_ROUNDS):
-                if len(left) < 3:
+                if not len(left):
                     break
                 individual, draw = np.divmod(left, found.shape[1])
-                again = tried(individual, self.prior.subset(draw))
+                # Where few are left, several tries at once cost no more than one.
+                tries = np.clip(_TRIES_AT_ONCE // len(left), 1, 32)
+                again = tried(np.tile(individual, (tries, 1)), self.prior.subset(draw))
+                first = np.isnan(again).argmin(axis=0) if tries > 1 else 0
+                again = again[first, np.arange(len(left))]
                 found.put(left, again)
                 left = left[np.isnan(again)]
             np.copyto(u[part], found, where=wanted[part])
@@ -168,6 +196,12 @@ def _searcher(ladder: np.ndarray, top: int) -> Callable[[np.ndarray], np.ndarray
         return places
 
     return search
+
+
+def _ranked(x: np.ndarray, share: float) -> float:
+    """A quantile, without the overhead of np.quantile."""
+    rank = int(share * (len(x) - 1))
+    return np.partition(x, rank)[rank]
 
 
 def _scaled(logs: np.ndarray) -> np.ndarray:

@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from hierarchy import parallel
 from hierarchy.data.design import Design
 from hierarchy.data.likelihood import Likelihood
 from hierarchy.data.merging import Rows
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.description.model import Model
+from hierarchy.families.quadrature import reach
 from hierarchy.laws import Law
 from hierarchy.laws.values import Value, as_value
 
@@ -29,6 +31,7 @@ class Problem:
         ]
         self.starts = [np.cumsum(count) - count for count in self.counts]
         self.rows = np.sum(self.counts, axis=0)
+        self.bumpy = reach.bumpy(model, self.rows.max())
 
     def laid_out(
         self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site
@@ -38,8 +41,10 @@ class Problem:
         for name in names & gamma.keys():
             entry = self.model.entries[name]
             value = as_value(gamma[name], entry.ndim)
-            units = 0 if value.raw.shape[1] == 1 else site.units(entry.level)
-            local[name] = type(value)(value.raw[draws, units], entry.ndim)
+            raw = value.raw
+            one = raw.shape[1] == 1
+            raw = raw[:, 0].take(draws, axis=0) if one else raw[draws, site.units(entry.level)]
+            local[name] = type(value)(raw, entry.ndim)
         return local
 
     @cached_property
@@ -59,6 +64,12 @@ class Integrand:
         self, problem: Problem, gamma: Values, draws: np.ndarray, individuals: np.ndarray
     ) -> None:
         self.problem, self.gamma, self.draws, self.individuals = problem, gamma, draws, individuals
+
+    @classmethod
+    def of_one(cls, problem: Problem, gamma: Values, individual: int) -> "Integrand":
+        """One individual, at each draw."""
+        draws = np.arange(parallel.draw_count(gamma))
+        return cls(problem, gamma, draws, np.full(len(draws), individual))
 
     def __len__(self) -> int:
         return len(self.draws)
@@ -99,7 +110,8 @@ class Integrand:
 
     def log_prior(self, u: np.ndarray) -> np.ndarray:
         x, jacobian = self.prior.support.constrain(u)
-        return self.prior.guarded(self.prior.kernel(x)) + jacobian
+        density = self.prior.guarded(self.prior.kernel(x))
+        return density + jacobian if np.ndim(jacobian) else density
 
     def log_likelihood(self, u: np.ndarray) -> np.ndarray:
         """Less the likelihood's constants."""

@@ -1,7 +1,6 @@
 """The `Integrator` for a scalar θ that is not conjugate."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields
 from functools import cached_property
 
 import numpy as np
@@ -11,80 +10,30 @@ from hierarchy.data.design import Design, distinct
 from hierarchy.data.merging import inputs, placeholders
 from hierarchy.data.scope import Values
 from hierarchy.description.model import Model
-from hierarchy.description.nodes import Call, Name, Node, Number
 from hierarchy.families.integrator import Integrator
-from hierarchy.families.quadrature import adaptive
+from hierarchy.families.quadrature import adaptive, humps, reach
 from hierarchy.families.quadrature.adaptive import Table
 from hierarchy.families.quadrature.grid import PAIRS_AT_ONCE, Grid
 from hierarchy.families.quadrature.integrand import Integrand, Problem
 from hierarchy.families.quadrature.peaks import STENCIL, Peaks
 from hierarchy.families.quadrature.tabulated import Tabulated
-from hierarchy.laws import TABLE, Law
-from hierarchy.laws.supports import Positive
+from hierarchy.laws import Law
 
-_MONOTONE = {
-    "+", "-", "*", "/", "negative", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf",
-    "invlogit", "logit", "invprobit", "probit", "softplus", "tanh", "softmax",
-}  # fmt: skip
-_BOUNDS = ("lower", "upper", "m", "n")
 _ADAPTIVE_PAIRS = 4096
 _FEW_ROWS = 8
-_STAND_INS = 12
+_STAND_INS = 48
 _ADAPTIVE_COST = 60
-
-
-def _mentions(model: Model, node: Node) -> int:
-    """How often θ occurs. Where it could give the likelihood a jump or a twin peak, that is 2."""
-    (theta,) = model.theta
-    if theta.name not in model.unknowns([node]):
-        return 0
-    node = model.resolved(node)
-    if isinstance(node, Name):
-        return 1
-    counts = [_mentions(model, child) for child in node.children()]
-    match node:
-        case Call("where") if not counts[0]:
-            return max(counts)
-        case Call("**", (base, power)):
-            law = TABLE.get(theta.distribution.name)
-            signed = model.resolved(base) != Name(theta.name) or not isinstance(
-                law and law.support, Positive
-            )
-            return 2 if counts[0] and (signed or not isinstance(power, Number)) else sum(counts)
-        case Call(function) if function not in _MONOTONE:
-            return 2
-    return sum(counts)
 
 
 class Quadrature(Integrator):
     closed_form = False
-
-    @staticmethod
-    def applies(model: Model) -> bool:
-        if len(model.theta) != 1 or model.theta[0].ndim:
-            return False
-        prior = model.theta[0].distribution
-        if not prior.compile_free or not prior.proper or prior.name == "Mixture":
-            return False
-        if any(part.name in TABLE and TABLE[part.name].support.discrete for part in prior.within()):
-            return False
-        dists = [entry.distribution for entry in model.outcomes]
-        arguments = (a for dist in dists for part in dist.within() for a in part.arguments)
-        return all(dist.compile_free for dist in dists) and all(
-            _mentions(model, node) <= (key not in _BOUNDS) for key, node in arguments
-        )
+    applies = staticmethod(reach.applies)
 
     def __init__(self, model: Model, design: Design) -> None:
         self.model, self.design = model, design
         self.problem = Problem(model, design)
         self._name = self.problem.theta.name
-        bounds = [
-            n
-            for d in self.problem.theta.distribution.within()
-            for k, n in d.arguments
-            if k in _BOUNDS
-        ]
-        self._steady = not self.problem.outcome_unknowns and not model.unknowns(bounds)
+        self._steady = not self.problem.outcome_unknowns and not reach.moving_bounds(model)
         """Whether the likelihood, as a function of θ's free coordinate, is free of γ."""
         self._distinct: dict[int | None, tuple[np.ndarray, np.ndarray, float]] = {}
 
@@ -113,9 +62,15 @@ class Quadrature(Integrator):
     @cached_property
     @ops.quietly
     def _peaks(self) -> Peaks:
-        """Each individual's likelihood peak, where that is free of γ."""
+        """Each individual's likelihood peaks, where those are free of γ."""
         profile, first = self._profiles
-        return adaptive.likelihood_peaks(self._without_gamma(first))[profile]
+        return humps.humps(self._without_gamma(first))[profile]
+
+    @cached_property
+    @ops.quietly
+    def _features(self) -> Peaks:
+        profile, first = self._profiles
+        return humps.edges(self._without_gamma(first), self._peaks[first])[profile]
 
     def _without_gamma(self, individuals: np.ndarray) -> Integrand:
         stand_ins = {name: x[None] for name, x in placeholders(self.model, self.design).items()}
@@ -128,9 +83,7 @@ class Quadrature(Integrator):
 
         def run(part: slice) -> list[tuple[np.ndarray, R]]:
             some = integrand.subset(part)
-            peaks = (
-                self._peaks[some.individuals] if self._steady else adaptive.likelihood_peaks(some)
-            )
+            peaks = self._features[some.individuals] if self._steady else humps.humps(some)
             tables = adaptive.integrate(some, peaks)
             return [
                 (at + part.start, job(some.subset(at), t, at + part.start))
@@ -148,7 +101,8 @@ class Quadrature(Integrator):
         counts = np.bincount(context)
         for value in np.flatnonzero(counts >= 4) if self._steady else ():
             at = np.flatnonzero(context == value)
-            grid = Grid.covering(self.problem, gamma, individuals[at], self._peaks[individuals[at]])
+            some = individuals[at]
+            grid = Grid.covering(self.problem, gamma, some, self._peaks[some], self._features[some])
             if grid:
                 yield at, grid
 
@@ -185,31 +139,35 @@ class Quadrature(Integrator):
         return self._distinct[group]
 
     @ops.quietly
-    def _summed(
-        self, gamma: Values, individuals: np.ndarray, counts: np.ndarray, constant: float
-    ) -> np.ndarray:
+    def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
+        individuals, counts, constant = self._kinds(group)
         total = np.full(parallel.draw_count(gamma), constant)
         for part in parallel.slices(len(individuals), len(total), 2**22):
             logs = self._log_marginals(gamma, individuals[part])
             total += np.einsum("k,ks->s", counts[part], logs)
         return np.fmax(total, -np.inf)
 
-    def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
-        return self._summed(gamma, *self._kinds(group))
-
     def rough_total(self, group: int | None) -> Callable[[Values], np.ndarray] | None:
-        individuals, counts, constant = self._kinds(group)
-        if (
-            len(individuals) < 4 * _STAND_INS
-            or not self._steady
-            or self._contexts[individuals].std()
-        ):
+        """Takes Q, and the likelihoods of some evenly spaced individuals, to be Normal."""
+        individuals, counts, _ = self._kinds(group)
+        if len(individuals) < _STAND_INS or not self._steady or self._contexts[individuals].std():
             return None
-        order = np.argsort(self._peaks.centre[individuals])
-        share = counts.sum() / _STAND_INS
+        features = self._features[individuals]
+        marked = np.flatnonzero(np.isfinite(features.width[0]))
+        if len(marked) < _STAND_INS:
+            return None
+        order = marked[np.argsort(features.centre[0, marked])]
+        share = counts[order].sum() / _STAND_INS
         spaced = np.searchsorted(np.cumsum(counts[order]), (np.arange(_STAND_INS) + 0.5) * share)
-        chosen, weights = individuals[order[spaced]], np.full(_STAND_INS, share)
-        return lambda gamma: self._summed(gamma, chosen, weights, constant)
+        chosen = features[order[spaced]]
+
+        def rough(gamma: Values) -> np.ndarray:
+            centre, spread = Integrand.of_one(self.problem, gamma, individuals[0]).guess()
+            variance = chosen.width[0, :, None] ** 2 + spread**2
+            misfit = np.log(variance) + (chosen.centre[0, :, None] - centre) ** 2 / variance
+            return -share / 2 * misfit.sum(axis=0)
+
+        return rough
 
     @ops.quietly
     def pointwise(self, gamma: Values, individuals: np.ndarray | None = None) -> np.ndarray:
@@ -229,12 +187,7 @@ class Quadrature(Integrator):
         )
         found = list(self._adaptively(lambda _, table, __: (table.rule, len(table.u)), integrand))
         order = np.argsort(np.concatenate([at for at, _ in found]))
-        rule = adaptive.Rule(
-            *(
-                np.concatenate([getattr(r, f.name) for _, (r, _) in found])[order]
-                for f in fields(adaptive.Rule)
-            )
-        )
+        rule = adaptive.Rule.joined([rule for _, (rule, _) in found])[order]
         # One number of nodes serves all pairs: as many as the hardest needs, within a budget.
         needed = max(2 * adaptive.FIRST_NODES - 1, *(nodes for _, (_, nodes) in found))
         nodes = min(needed, max(2**22 // len(integrand) | 1, 2 * adaptive.FIRST_NODES - 1))
@@ -290,13 +243,14 @@ class Quadrature(Integrator):
         if not self._steady:
             return {}
         integrand = self._without_gamma(self.members(None))
-        u, step = self._peaks.centre, 1e-3 * self._peaks.width
+        centre, width = self._features.centre[0], self._peaks.width[0]
+        u, step = centre, 1e-3 * width
         for _ in range(5):
             left, middle, right = integrand.log_likelihood(np.array([u - step, u, u + step]))
             u = u + step * np.clip((right - left) / 2 / (2 * middle - left - right), -1e3, 1e3)
         # A likelihood that levels off is greatest in the limit, as for a perfect score.
-        reach = 50 + 10 * np.nan_to_num(self._peaks.width, posinf=0)
-        left, middle, right = integrand.log_likelihood(self._peaks.centre + reach * STENCIL)
+        far = 50 + 10 * np.nan_to_num(width, posinf=0)
+        left, middle, right = integrand.log_likelihood(centre + far * STENCIL)
         falls, rises = left >= middle, right >= middle
         u = np.select([falls & rises, rises, falls], [np.nan, np.inf, -np.inf], u)
         x = integrand.value(u).value
@@ -306,5 +260,7 @@ class Quadrature(Integrator):
     def cost(self) -> float:
         first = self._profiles[1]
         on_grid = self._steady & (np.bincount(self._contexts[first]) >= 4)[self._contexts[first]]
-        each = _ADAPTIVE_COST * (1 + (not self._steady)) * self.problem.rows[first]
+        rows = self.problem.rows[first]
+        climbs = 1 + self.problem.bumpy * np.minimum(rows, humps.MOST_STARTS) / 4
+        each = _ADAPTIVE_COST * (1 + (not self._steady) * climbs) * rows
         return float(np.where(on_grid, 1, each).sum())

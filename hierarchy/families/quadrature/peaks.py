@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, Self
 
 import numpy as np
-
-from hierarchy.families.quadrature.integrand import Integrand
 
 _STEPS = 120
 STENCIL = np.array([[-1.0], [0.0], [1.0]])
@@ -19,12 +18,16 @@ class Peaks:
     height: np.ndarray
 
     def __getitem__(self, which: np.ndarray) -> "Peaks":
-        return Peaks(self.centre[which], self.width[which], self.height[which])
+        return Peaks(self.centre[..., which], self.width[..., which], self.height[..., which])
 
 
-def climb(
-    function: Callable[[Integrand, np.ndarray], np.ndarray],
-    integrand: Integrand,
+class Many(Protocol):
+    def subset(self, pairs: np.ndarray) -> Self: ...
+
+
+def climb[T: Many](
+    function: Callable[[T, np.ndarray], np.ndarray],
+    integrand: T,
     centre: np.ndarray,
     width: np.ndarray,
 ) -> Peaks:
@@ -41,7 +44,8 @@ def climb(
         curve = np.minimum(2 * middle - left - right, 1e300)
         step = np.nan_to_num((right - left) / 2 / curve, nan=0.0, posinf=0, neginf=0)
         straddles = (middle >= top) & np.isfinite(middle)
-        done = ~overshot & (curve > 0.2) & (curve < 5) & (np.abs(step) < 0.6)
+        # On the shoulder of a plateau, the step never falls below ½.
+        done = ~overshot & (curve > 0.2) & (curve < 5) & (np.abs(step) < 0.48)
         # A function that gains nothing, however far the search reaches, has levelled off.
         levels = np.where(
             (gained > 1e-9) | (straddles & (np.maximum(left, right) < middle - 1e-9)), 0, levels + 1

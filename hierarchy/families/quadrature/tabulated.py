@@ -73,7 +73,9 @@ class Tabulated(Law):
         cell = np.minimum(np.nan_to_num(position).astype(int), len(table.u) - 2)
         a, b, c, d = self._cubic(cell)
         s = position - cell
-        below = np.where(table.rule.point, u >= table.rule.centre, a + s * (b + s * (c + s * d)))
+        below = np.where(
+            table.rule.point, u >= table.rule.centres[0], a + s * (b + s * (c + s * d))
+        )
         # A support that is bounded only above runs against its free coordinate.
         return self._shaped(1 - below if self._reversed else below)
 
@@ -94,5 +96,5 @@ class Tabulated(Law):
             )
         u = table.rule.u(table.rule.low + (cell + s) * table.step)[0]
         return self._shaped(
-            self.integrand.value(np.where(table.rule.point, table.rule.centre, u)).value
+            self.integrand.value(np.where(table.rule.point, table.rule.centres[0], u)).value
         )
