@@ -1,71 +1,112 @@
-"""Every compile-free family and public function, at a usual size and at ten times that.
+"""Every public function on every compile-free family, at a usual size and at ten times that.
 
-Each call is made once on a small study first, so that no time goes to imports.
+Each call is made once on a small study first, so that no time goes to imports. Figures are timed
+up to their pixels.
 """
 
+import argparse
+import io
 import sys
 import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 import hierarchy as hy
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "calibration"))
 from ranks import FAMILIES
 
-SIZES = (100, 1000)
 LAYOUT = {"individual": "individual", "group": "group", "seed": 1}
-TEST = {"epsilon": 0.05, "on": "mean(theta)"}
+TRIALS = 20
 
 
-def calls(model, table, folder):
-    """Names and jobs, in an order in which later ones may use the fit."""
-    fit = hy.fit(model, table, **LAYOUT)
+def drawn(plot, *arguments):
+    figure = plot(*arguments)
+    figure.savefig(io.BytesIO(), format="png")
+    pyplot.close(figure)
+
+
+def calls(model, individuals, folder):
+    """Names and jobs. Each job's result is sent back, for later ones to use."""
     on = "theta['a']" if model.coords else "theta"
-    test = TEST | {"on": f"mean({on})"}
-    yield "fit", lambda: hy.fit(model, table, **LAYOUT)
-    yield "empirical", lambda: hy.fit(model, table, method="empirical", **LAYOUT)
+    test = {"epsilon": 0.05, "on": f"mean({on})"}
+    size = {"individuals": individuals // 2, "trials": TRIALS, "seed": 1}
+    table = yield "simulate", partial(hy.simulate, model, groups=2, **size)
+    fit = yield "fit", partial(hy.fit, model, table, **LAYOUT)
+    estimated = yield "fit, empirical", partial(hy.fit, model, table, method="empirical", **LAYOUT)
+    known = yield "fitted_prior", partial(hy.fitted_prior, estimated)
+    yield "fit, exact", partial(hy.fit, known, table, **LAYOUT)
+    yield "criterion_profile", partial(hy.criterion_profile, estimated)
     yield "summary", fit.summary
     yield "individuals", fit.individuals
-    yield "ε-test", lambda: hy.epsilon_test(fit, "A", "B", **test)
-    yield "hypotheses", lambda: hy.hypotheses(fit, {"up": f"mean({on})['A'] > mean({on})['B']"})
-    yield "sensitivity", lambda: hy.sensitivity(fit, "A", "B", **test)
-    yield "check", lambda: hy.check(fit)
-    yield "compare", lambda: hy.compare({"one": fit, "other": fit})
-    yield "predict", lambda: hy.predict(fit, table.head(200))
-    yield "expect", lambda: hy.expect(fit, f"{on} ** 2")
-    yield "select", lambda: hy.select(fit, 0.5, fdr=0.05, on=on)
-    yield "ranks", lambda: hy.ranks(fit, on=on)
-    yield "save, load", lambda: (hy.save(fit, folder / "fit.nc"), hy.load(folder / "fit.nc"))
-    yield "report", lambda: hy.report(fit, folder / "report.html", checks=False)
+    yield "expect", partial(hy.expect, fit, f"{on} ** 2")
+    yield "exceedance", partial(hy.exceedance, fit, 0.5, on=on)
+    yield "select", partial(hy.select, fit, 0.5, fdr=0.05, on=on)
+    yield "ranks", partial(hy.ranks, fit, on=on)
+    yield "shrinkage", partial(hy.shrinkage, fit)
+    yield "draw_individuals", partial(hy.draw_individuals, fit, table["individual"].unique()[:10])
+    tested = yield "epsilon_test", partial(hy.epsilon_test, fit, "A", "B", **test)
+    yield "epsilon_pairs", partial(hy.epsilon_pairs, fit, **test)
+    yield "hypotheses", partial(hy.hypotheses, fit, {"up": f"mean({on})['A'] > mean({on})['B']"})
+    varied = yield "sensitivity", partial(hy.sensitivity, fit, "A", "B", **test)
+    checks = yield "check", partial(hy.check, fit)
+    yield "compare", partial(hy.compare, {"one": fit, "other": fit})
+    yield "predict", partial(hy.predict, fit, table)
+    yield "plan, 10 studies", partial(hy.plan, model, studies=10, progress=False, **size, **test)
+    yield "calibrate, 20 studies", partial(hy.calibrate, model, studies=20, progress=False, **size)
+    yield "save", partial(hy.save, fit, folder / "fit.nc")
+    yield "load", partial(hy.load, folder / "fit.nc")
+    for name in ("model", "individuals", "population", "joint", "chains"):
+        yield f"plot.{name}", partial(drawn, getattr(hy.plot, name), fit)
+    yield "plot.individual", partial(drawn, hy.plot.individual, fit, table["individual"].iloc[0])
+    results = {"epsilon": tested, "check": checks, "sensitivity": varied, "criterion": estimated}
+    for name, result in results.items():
+        yield f"plot.{name}", partial(drawn, getattr(hy.plot, name), result)
+    yield "report", partial(hy.report, fit, folder / "report.html", tests=[tested, checks])
+    estimates = np.random.default_rng(1).normal(0, 2, individuals)
+    yield "tweedie", partial(hy.tweedie, estimates, sigma=1)
+    yield "build", partial(hy.build, model, table, individual="individual", group="group")
 
 
 def measured(model, individuals, memory):
-    table = hy.simulate(model, individuals=individuals // 2, trials=20, groups=2, seed=1)
-    found = {}
+    """Seconds for each call; or, with `memory`, the most MB that it held at once."""
+    found, result = {}, None
     with tempfile.TemporaryDirectory() as folder:
-        for name, job in calls(model, table, Path(folder)):
+        jobs = calls(model, individuals, Path(folder))
+        while True:
+            try:
+                name, job = jobs.send(result)
+            except StopIteration:
+                return found
             if memory:
                 tracemalloc.start()
             start = time.perf_counter()
-            job()
+            result = job()
             seconds = time.perf_counter() - start
             found[name] = tracemalloc.get_traced_memory()[1] / 1e6 if memory else seconds
             tracemalloc.stop()
-    return found
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", choices=FAMILIES)
+    parser.add_argument("--sizes", nargs="*", type=int, default=[100, 1000])
+    parser.add_argument("--memory", action="store_true")
+    options = parser.parse_args()
     matplotlib.use("Agg")
     warnings.simplefilter("ignore", hy.InferenceWarning)
-    memory = "--memory" in sys.argv
-    measured(FAMILIES["Beta-Bernoulli"], 20, memory=False)
-    for size in SIZES:
-        table = pd.DataFrame({name: measured(m, size, memory) for name, m in FAMILIES.items()})
-        print(f"\n{size:,} individuals × 20 trials, {'peak MB' if memory else 'seconds'}")
+    measured(FAMILIES["Beta-Bernoulli"], 60, memory=False)
+    for size in options.sizes:
+        names = options.families or FAMILIES
+        table = pd.DataFrame({n: measured(FAMILIES[n], size, options.memory) for n in names})
+        unit = "peak MB" if options.memory else "seconds"
+        print(f"\n{size:,} individuals × {TRIALS} trials, {unit}")
         print(table.round(2).to_string(), flush=True)
