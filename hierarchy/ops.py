@@ -150,11 +150,13 @@ _STIRLING_FROM = 1e3
 
 
 def _stirling_rising(a: Array, n: Array) -> Array:
-    # The first term left out is below 1/(1260 a⁵).
+    def series(x: Array) -> Array:
+        # The first term left out is below 1/(1260 x⁵).
+        inverse = 1 / x
+        return inverse * (1 / 12 - inverse * inverse / 360)
+
     b = a + n
-    return (
-        (a - 0.5) * log1p(n / a) + n * (log(b) - 1) + (b**-1 - a**-1) / 12 - (b**-3 - a**-3) / 360
-    )
+    return (a - 0.5) * log1p(n / a) + n * (log(b) - 1) + (series(b) - series(a))
 
 
 def log_rising(a: Array, n: Array) -> Array:
@@ -163,14 +165,17 @@ def log_rising(a: Array, n: Array) -> Array:
     The plain difference loses all its digits near a = 1e15, where similar individuals lead.
     """
     small, large = minimum(a, _STIRLING_FROM), maximum(a, _STIRLING_FROM)
-    if not is_tensor(a, n):
-        if np.all(a <= _STIRLING_FROM):
-            return gammaln(a + n) - gammaln(a)
-        if np.all(a > _STIRLING_FROM):
-            return _stirling_rising(a, n)
-    return where(
-        a <= _STIRLING_FROM, gammaln(small + n) - gammaln(small), _stirling_rising(large, n)
-    )
+    if is_tensor(a, n):
+        plain = gammaln(small + n) - gammaln(small)
+        return where(a <= _STIRLING_FROM, plain, _stirling_rising(large, n))
+    beyond = np.greater(a, _STIRLING_FROM)
+    if beyond.all():
+        return _stirling_rising(a, n)
+    rising = gammaln(small + n) - gammaln(small)
+    if beyond.any():
+        beyond, a, n = np.broadcast_arrays(beyond, a, n)
+        rising[beyond] = _stirling_rising(a[beyond], n[beyond])
+    return rising
 
 
 def gamma_excess(a: Array) -> Array:
