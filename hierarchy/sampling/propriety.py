@@ -9,6 +9,7 @@ from itertools import combinations, product
 import numpy as np
 
 from hierarchy import ops
+from hierarchy.description.entries import GROUP
 from hierarchy.errors import ModelError
 from hierarchy.sampling.space import Space
 
@@ -21,16 +22,20 @@ _NEAR, _FAR = 70.0, 100.0
 _LEAST_FALL = 0.3
 
 
-def _directions(size: int) -> np.ndarray:
-    """The axes, and the diagonals of up to four of them at a time."""
-    most = 4 if size <= 6 else 2 if size <= 40 else 1
-    rays = []
+def _directions(space: Space) -> np.ndarray:
+    """The axes, and the diagonals of up to four of them; among many, within each group only."""
+    size, groups, rays = space.size, np.full(space.size, -1), []
+    most = 4 if size <= 6 else 2 if size <= 200 else 1
+    for part in space.parts:
+        if size > 40 and part.entry.level == GROUP:
+            groups[part.columns] = np.indices(part.shape)[0].ravel()
     for count in range(1, min(size, most) + 1):
         for axes, signs in product(
             combinations(range(size), count), product((1, -1), repeat=count)
         ):
-            rays.append(np.zeros(size))
-            rays[-1][list(axes)] = signs
+            if len({groups[axis] for axis in axes} - {-1}) < 2:
+                rays.append(np.zeros(size))
+                rays[-1][list(axes)] = signs
     return np.array(rays)
 
 
@@ -47,15 +52,17 @@ def probe(
         entry = part.entry
         names[part.columns] = entry.name
         improper[part.columns] = entry.name in tilted or not entry.distribution.proper
-    rays = _directions(space.size)
+    rays = _directions(space)
     rays = rays[(rays[:, improper] != 0).any(axis=1)]
     if not len(rays):
         return
     centre = np.clip(centre, -space.reach, space.reach)
+    # A scale may start as low as e⁻³⁵, and a location that outran it would leave the ridge.
+    lag = 35.0 * (rays[:, ~linear] != 0).any(axis=1, keepdims=True)
 
     def along(distance: float) -> np.ndarray:
         # A location goes out exponentially, as a scale does, and so gains the same volume.
-        points = centre + rays * np.where(linear, np.exp(distance), distance)
+        points = centre + rays * np.where(linear, np.exp(distance - lag), distance)
         return log_density(points) + distance * np.abs(rays[:, linear]).sum(axis=1)
 
     near, far = along(_NEAR), along(_FAR)

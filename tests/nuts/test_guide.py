@@ -189,6 +189,15 @@ def test_a_flat_spread_needs_three_individuals():
     assert np.isfinite(posterior_of(two_effects(), EIGHT[:3]).log_density(np.zeros(8)))
 
 
+@pytest.mark.parametrize(("unit", "groups"), [(1e-8, 1), (1, 1), (1e8, 1), (1, 9)])
+def test_two_individuals_with_two_flat_spreads_are_refused(unit, groups):
+    table = grid(3 * groups, 8, group=lambda t: t.individual // 3)
+    table["y"] = unit * np.random.default_rng(1).normal(table.individual % 3 + table.x)
+    posterior_of(GROWTH["flat"], table)
+    with pytest.raises(hy.ModelError, match=r"improper.*s grows"):
+        posterior_of(GROWTH["flat"], table[table.individual > 0])
+
+
 def test_a_prior_of_one_over_the_spread_is_refused():
     model = hy.Model(
         group={"log_tau": hy.Flat()},
