@@ -11,5 +11,5 @@ from hierarchy.data.table import Table, as_frame
 
 def numbers(table: Any, column: Hashable) -> pd.Series:
     """A column as floats, NaN where it is empty. It is found, read and refused as by `fit`."""
-    cells = Table(as_frame(table), [column])
+    cells = Table(as_frame(table, [column]), [column])
     return pd.Series(as_numbers(cells, cells.column(column)), cells.frame.index, name=column)

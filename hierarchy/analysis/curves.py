@@ -12,6 +12,7 @@ from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import Entry
 from hierarchy.description.nodes import Name
 from hierarchy.laws import TABLE, Law
+from hierarchy.laws.bounded import Beta, Dirichlet
 from hierarchy.laws.real import LocationScale
 from hierarchy.results.beliefs import Mixed, Sampled, Transformed
 from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
@@ -129,10 +130,17 @@ def posterior_curve(fit: Fit, parameter: Parameter, individual: int) -> Curve:
     ends = _fenced(*(parameter.pick(belief.quantile(p))[0] for p in _RANGE_LEVELS))
     if ends[0] == ends[1]:
         return Curve(np.array(ends[:1]), np.ones(1), discrete=True)
-    each = _differenced(
-        lambda x: parameter.pick(belief.law.cdf(np.full(belief.shape, x)))[:, 0], ends
-    )
-    return Curve(each.x, _blended(each.height).mean(axis=0))
+    each = _differenced(_cdf(belief.law, belief.shape, parameter), ends)
+    return Curve(each.x, _blended(each.height[:, 0]).mean(axis=0))
+
+
+def _cdf(law: Law, shape: tuple[int, ...], parameter: Parameter) -> Callable[[float], np.ndarray]:
+    """The parameter's own, as (draws, units). Of many shares, it spares computing the others."""
+    law = law.margin() if isinstance(law, Dirichlet) else law
+    if isinstance(law, Beta) and parameter.element:
+        alpha, beta = (parameter.pick(np.broadcast_to(x, shape)) for x in (law.alpha, law.beta))
+        return Beta(alpha=alpha, beta=beta).cdf
+    return lambda x: parameter.pick(law.cdf(np.full(shape, x)))
 
 
 def _stratified_draws(belief: Transformed, seed: int) -> np.ndarray:
@@ -204,10 +212,8 @@ def population_curve(
         shape = (parallel.draw_count(gamma), len(first), *fit.design.event_shape(direct))
         shares = np.bincount(context) / len(context)
         drawn = law.draw(np.random.default_rng(fit.seed), (20_000 // shape[0], *shape))
-        each = _differenced(
-            lambda x: parameter.pick(law.cdf(np.full(shape, x))) @ shares,
-            extent(parameter.pick(drawn), within),
-        )
+        cdf = _cdf(law, shape, parameter)
+        each = _differenced(lambda x: cdf(x) @ shares, extent(parameter.pick(drawn), within))
     else:
         draws = parameter.pick(_new_individuals(fit, parameter, gamma, site))
         even = len(sources) == len(first) == 1 and _stratified(sources[0])

@@ -10,6 +10,7 @@ from matplotlib import ticker
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy import stats
 
 from hierarchy import ops
 from hierarchy.analysis.curves import evenly
@@ -113,7 +114,7 @@ def joint(fit: Fit, *, on: On = None, groups: Groups = None) -> Figure:
                 _powers_of_ten(axis)
         for axes in grid[place, 1:place]:
             axes.tick_params(labelleft=False)
-    if count > 1:
+    if fit.design.grouped and count == len(shown):
         keys = {
             f"{plain(fit.design.groups.labels[group], 26)}{chr(0x200B) * place}": Line2D(
                 [], [], color=colours[place], marker=MARKERS[place], ls=style.DASHES[place % 4]
@@ -167,7 +168,7 @@ def has_chains(fit: Fit) -> bool:
 
 @style.styled
 def chains(fit: Fit, *, kind: str = "rank", on: On = None) -> Figure:
-    """ArviZ's rank plot or trace of the chains, for the six unknowns of highest R-hat.
+    """ArviZ's rank plot or trace of the chains, for the six least well mixed unknowns.
 
     Args:
         kind: "rank", where lines that stay near 0 mean that the chains agree; or "trace".
@@ -183,6 +184,10 @@ def chains(fit: Fit, *, kind: str = "rank", on: On = None) -> Figure:
         raise ModelError('A rank plot compares chains, and this fit has one. Use kind="trace".')
     default = unknowns(fit) or [entry.name for entry in fit.model.theta]
     names, draws, among = _worst_mixed(fit, _quantities(fit, on, default))
+    if kind == "rank":
+        # ArviZ ranks ties by position, so the chains of a discrete unknown would never agree.
+        ranks = stats.rankdata(draws.reshape(len(draws), -1), "min", axis=1).reshape(draws.shape)
+        draws = ranks + np.random.default_rng(fit.seed).random(draws.shape)
     data = xr.Dataset({f"v{i}": (("chain", "draw"), x) for i, x in enumerate(draws)})
     data = data.assign_coords(chain=range(count), draw=range(draws.shape[2]))
     across = 2 if len(names) in (2, 4) else 3

@@ -223,7 +223,7 @@ def _route(parent: _Node, child: _Node, nodes: list[_Node], page: Bbox) -> Path:
     aside = np.pad(_BENDS, [(0, 0), (1, 1)])[..., None] * step[::-1] * [-1, 1]
     controls = start + np.linspace(0, 1, 4)[:, None] * step + aside
     t = np.linspace(0, 1, 80)[:, None]
-    curves = ([1, 3, 3, 1] * t ** np.arange(4) * (1 - t) ** np.arange(4)[::-1]) @ controls
+    curves = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3]) @ controls
     x, y = np.moveaxis(curves, -1, 0).copy()
 
     def within(box: Bbox) -> np.ndarray:

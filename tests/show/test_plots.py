@@ -273,3 +273,9 @@ def test_an_arrow_goes_round_the_nodes_in_its_way():
         _, (shaft, _), *_ = arrow.get_path().iter_bezier()
         points = shaft(np.linspace(0.03, 0.97, 200))
         assert not any(node.contains_points(points).any() for node in nodes)
+
+
+def test_tied_draws_do_not_set_the_chains_apart():
+    (axes,) = hy.plot.chains(study(), on="mu['placebo'] > 0.5").axes
+    # By the Dvoretzky–Kiefer–Wolfowitz bound, 500 effective draws a chain stay this near to even.
+    assert max(np.abs(line.get_ydata()).max() for line in axes.lines) < 0.1
