@@ -17,11 +17,7 @@ from hierarchy.description.nodes import Call, Name, Node
 from hierarchy.errors import DataError, ModelError, distrust, listing
 from hierarchy.fitting import Seed
 from hierarchy.results.beliefs import Belief
-from hierarchy.results.decomposition import (
-    Batch,
-    IndividualQuantity,
-    individual_site,
-)
+from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
 from hierarchy.results.estimate import estimated_gamma
 from hierarchy.results.fit import Fit
 from hierarchy.results.individuals import identities, shown_entries
@@ -119,9 +115,9 @@ def _elementwise(h: Callable) -> Callable[..., np.ndarray]:
 
 
 def _mean(quantity: IndividualQuantity) -> np.ndarray:
-    mean, unbounded, rough = quantity.each(lambda b, _: (b.mean(), b.unbounded(), b.rough()))
-    if rough.any():
-        mean, unbounded = quantity.each(lambda b, _: (b.mean(), b.unbounded()), fine=True)
+    mean, unbounded = quantity.each(
+        lambda b, _: (b.mean(), b.unbounded()), refine=lambda b: b.rough_mean()
+    )
     if (doubtful := (unbounded | ~np.isfinite(mean)).reshape(len(mean), -1).any(axis=1)).any():
         distrust(
             "The expectation is undefined, infinite or carried by the far tails for "
@@ -147,7 +143,7 @@ def probability(
         return (below if relation.startswith("<") else 1 - below,)
 
     # Draws of γ that are chosen for one group say nothing of another group's threshold.
-    return quantity.each(ask, also=[units], fine=True, alongside=bars)[0]
+    return quantity.each(ask, also=[units], refine=lambda b: b.rough_cdf(), alongside=bars)[0]
 
 
 def individual_index(fit: Fit) -> pd.Index:

@@ -23,11 +23,7 @@ from hierarchy.description.parser import as_node
 from hierarchy.errors import ModelError, choices
 from hierarchy.fitting import Seed
 from hierarchy.results.beliefs import Belief
-from hierarchy.results.decomposition import (
-    Batch,
-    IndividualQuantity,
-    individual_site,
-)
+from hierarchy.results.decomposition import Batch, IndividualQuantity, individual_site
 from hierarchy.results.estimate import estimated_gamma
 from hierarchy.results.fit import Fit
 from hierarchy.results.quantities import Quantity

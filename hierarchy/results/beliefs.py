@@ -12,9 +12,14 @@ from scipy import special
 
 from hierarchy.laws import Law
 from hierarchy.laws.supports import OPEN_UNIT, POSITIVE, REAL, Support
+from hierarchy.laws.values import LARGEST_LOG
 
 _FURTHEST_SCORE = 7.5
-_FREE_RANGE = {POSITIVE: (-700.0, 700.0), OPEN_UNIT: (-700.0, 36.0), REAL: (-1e300, 1e300)}
+_FREE_RANGE = {
+    POSITIVE: (-LARGEST_LOG, LARGEST_LOG),
+    OPEN_UNIT: (-LARGEST_LOG, 36.0),
+    REAL: (-1e300, 1e300),
+}
 
 
 class Belief(ABC):
@@ -38,9 +43,13 @@ class Belief(ABC):
         """Where the far tails carry so much of the mean that it may not exist."""
         return np.zeros(self.mean().shape, bool)
 
-    def rough(self) -> np.ndarray:
-        """Where the mean comes from a quadrature that may have missed a jump or a kink."""
-        return np.zeros(self.mean().shape, bool)
+    def rough_mean(self) -> bool:
+        """Whether the mean comes from a quadrature that may have missed a jump or a kink."""
+        return False
+
+    def rough_cdf(self) -> bool:
+        """Likewise for the distribution function, which a turn between two points also spoils."""
+        return False
 
     def average(self, x: np.ndarray) -> np.ndarray:
         return np.einsum("m,m...->...", self.weights, x)
@@ -105,12 +114,12 @@ class Mixed(Belief):
             low, high = (self.average(self._free(self.law.ppf(q))) for q in (0.16, 0.84))
             centre, spread = (low + high) / 2, (high - low) / 2
         limits = _FREE_RANGE[self.support]
-        return self._natural(solve(lambda u: self.cdf(self._natural(u)), p, centre, spread, limits))
+        return self.natural(solve(lambda u: self.cdf(self.natural(u)), p, centre, spread, limits))
 
     def _free(self, x: np.ndarray) -> np.ndarray:
         return np.clip(self.support.free(x), *_FREE_RANGE[self.support])
 
-    def _natural(self, u: np.ndarray) -> np.ndarray:
+    def natural(self, u: np.ndarray) -> np.ndarray:
         return self.support.constrain(u)[0].value
 
     def at_scores(self, knots: int, points: int) -> np.ndarray:
@@ -126,7 +135,7 @@ class Mixed(Belief):
         between = middle + np.tensordot(_interpolation(knots, points), free - middle, 1)
         # Beside a quantile that has underflowed, a spline would ring.
         before = np.minimum(np.arange(points) * (knots - 1) // (points - 1), knots - 2)
-        return self._natural(np.clip(between, free[before], free[before + 1]))
+        return self.natural(np.clip(between, free[before], free[before + 1]))
 
 
 def scores(count: int) -> np.ndarray:
@@ -153,7 +162,8 @@ class Transformed(Belief):
         self, base: Mixed, function: Callable[[np.ndarray], np.ndarray], knots: int, points: int
     ) -> None:
         self.base, self.function, self.weights = base, function, base.weights
-        self.values = function(base.at_scores(knots, points))
+        self.theta = base.at_scores(knots, points)
+        self.values = function(self.theta)
         self.masses = score_weights(points)
 
     def _expected(self, x: np.ndarray) -> np.ndarray:
@@ -168,13 +178,30 @@ class Transformed(Belief):
     def unbounded(self) -> np.ndarray:
         size, far = np.abs(self.values), np.abs(scores(len(self.masses))) > _FURTHEST_SCORE - 0.5
         tails = self.average(np.tensordot(self.masses[far], size[far], 1))
-        return ~(tails <= 1e-3 * self._expected(size) + 1e-9 * (size.max(axis=(0, 1)) <= 1))
+        heavy = ~(tails <= 1e-3 * self._expected(size) + 1e-9 * (size.max(axis=(0, 1)) <= 1))
+        # θ is held where it would round to 0 or 1. If that matters, so does holding it earlier.
+        low, high = self.base.natural(0.9 * np.array(_FREE_RANGE[self.base.support]))
+        if low <= self.theta.min() and self.theta.max() <= high:
+            return heavy
+        moved = self._expected(self.function(self.theta.clip(low, high)) - self.values)
+        return heavy | (np.abs(moved) > 1e-3 * self.sd() + 1e-12)
 
-    def rough(self) -> np.ndarray:
+    def rough_mean(self) -> bool:
         # On a smooth function, the odd and the even points give the same answer.
         alternating = self.masses * (-1) ** np.arange(len(self.masses))
         disagreement = self.average(np.abs(np.tensordot(alternating, self.values, 1)))
-        return ~(disagreement < 1e-6 * self.sd())
+        tolerance = 1e-6 if len(self.weights) == 1 else 1e-4
+        return not (disagreement < tolerance * self.sd()).all()
+
+    def rough_cdf(self) -> bool:
+        # At one γ there is no sampling error for that of the interpolation to hide in.
+        return len(self.weights) == 1 or not self._direction or self.rough_mean()
+
+    @cached_property
+    def _direction(self) -> int:
+        """1 if the function never falls, −1 if it never rises, and otherwise 0."""
+        rise = np.diff(self.values, axis=0)
+        return 1 if (rise >= 0).all() else -int((rise <= 0).all())
 
     @cached_property
     def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -204,11 +231,10 @@ class Transformed(Belief):
 
     def _mapped_quantile(self, p: float) -> np.ndarray | None:
         """A monotone function that is the same at every γ carries quantiles to quantiles."""
-        rise = np.diff(self.values, axis=0)
-        rising, falling = (rise >= 0).all(), (rise <= 0).all()
-        if not (rising or falling):
+        if not self._direction:
             return None
-        at = np.broadcast_to(self.base.quantile(p if rising else 1 - p), self.base.shape)
+        level = p if self._direction > 0 else 1 - p
+        at = np.broadcast_to(self.base.quantile(level), self.base.shape)
         mapped = self.function(at[None])[0]
         return mapped[0] if (mapped == mapped[0]).all() else None
 

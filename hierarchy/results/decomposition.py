@@ -4,7 +4,7 @@ Individuals with the same conditional are computed once. Where θ cannot be inte
 stored draws stand in.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -35,7 +35,7 @@ _EVERY_DRAW_PAIRS = 20_000
 """Up to this many pairs of a draw of γ and a distinct individual, every draw is used."""
 _MOST_PAIRS = 250_000
 _QUADRATURE_COST = 16
-"""How many times dearer a pair is for a function of an unknown than for the unknown itself."""
+"""How many times dearer a pair is by quadrature than in closed form."""
 _AMPLE_NODES = 256
 _FEWER_NODES = (6, 15, 28, 128)
 _TRIED_INDIVIDUALS = 24
@@ -182,13 +182,13 @@ class IndividualQuantity:
         self,
         ask: Ask,
         also: Sequence[np.ndarray] = (),
-        fine: bool = False,
+        refine: Callable[[Belief], bool] = lambda _: False,
         alongside: np.ndarray | None = None,
     ) -> list[np.ndarray]:
         """The answers of `ask` for everyone. `also` tells apart individuals that it treats apart.
 
-        `fine` asks for quadrature that can follow a function with jumps. `alongside` is a function
-        of γ that `ask` uses, with the axes (draws, units, ...), where `also[0]` gives the units.
+        `refine` says whether a belief needs quadrature that can follow jumps. `alongside` is a
+        function of γ that `ask` uses, with the axes (draws, units, ...); `also[0]` gives the units.
         """
         fit = self.fit
         everyone = Site.of(fit.design, INDIVIDUAL)
@@ -204,17 +204,22 @@ class IndividualQuantity:
         for part in parts:
             used = [] if alongside is None else [alongside[:, np.unique(also[0][part])]]
             relevant = [*self._own_gamma(blocks[part[0]]), *used]
-            batches += self._batches(
-                part, *self._nodes(part, relevant, ask if used else None), fine
-            )
-        answers = parallel.each(lambda batch: ask(self.belief(batch), batch), batches)
-        return [np.concatenate(answer)[codes] for answer in zip(*answers, strict=True)]
+            nodes = self._nodes(part, len(first), relevant, ask if used else None)
+            batches += self._batches(part, len(first), *nodes, fine=False)
+
+        def answer(batch: Batch) -> Sequence[np.ndarray]:
+            if not refine(belief := self.belief(batch)):
+                return ask(belief, batch)
+            finer = self._batches(batch.individuals, len(first), batch.draws, batch.weights, True)
+            return _joined(ask(self.belief(part), part) for part in finer)
+
+        return [x[codes] for x in _joined(parallel.each(answer, batches))]
 
     @ops.quietly
     def _nodes(
-        self, individuals: np.ndarray, relevant: list[np.ndarray], chance: Ask | None
+        self, individuals: np.ndarray, total: int, relevant: list[np.ndarray], chance: Ask | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Which draws of γ to average over, and their weights.
+        """Which draws of γ to average over for these, of `total` individuals, and their weights.
 
         Many individuals usually pin γ down, so that a handful serve. Near complete pooling they do
         not, so each handful is first tried on a few individuals, and on `chance` if that is asked.
@@ -223,9 +228,10 @@ class IndividualQuantity:
         if not self.single or draws == 1:
             return np.arange(draws), np.full(draws, 1 / draws)
         columns = np.hstack([x.reshape(draws, -1) for x in relevant])
-        ample = thinned(columns, max(_AMPLE_NODES, _EVERY_DRAW_PAIRS // count * self.direct))
-        affordable = _MOST_PAIRS // count // (1 if self.direct else _QUADRATURE_COST)
-        if affordable >= _AMPLE_NODES:
+        ample = thinned(columns, max(_AMPLE_NODES, _EVERY_DRAW_PAIRS // total * self.direct))
+        closed_form = self.direct and self.fit.integrator and self.fit.integrator.closed_form
+        affordable = _MOST_PAIRS // total // (1 if closed_form else _QUADRATURE_COST)
+        if affordable >= _AMPLE_NODES or count <= 2 * _TRIED_INDIVIDUALS:
             return ample
         few = individuals[np.linspace(0, count - 1, _TRIED_INDIVIDUALS).astype(int)]
 
@@ -246,12 +252,12 @@ class IndividualQuantity:
         return ample
 
     def _batches(
-        self, individuals: np.ndarray, kept: np.ndarray, weights: np.ndarray, fine: bool
+        self, individuals: np.ndarray, total: int, kept: np.ndarray, weights: np.ndarray, fine: bool
     ) -> Iterator[Batch]:
         count, resolution = len(individuals), 0
         gamma = parallel.some(self.gamma, kept)
         if self.single and not self.direct:
-            affordable = (20_000_000 if fine else 500_000) / (count * len(weights))
+            affordable = (20_000_000 if fine else 500_000) / (total * len(weights))
             doublings = int(np.clip(np.log2(affordable / _LEAST_POINTS), 2 * fine, 8))
             resolution = _LEAST_POINTS * 2**doublings + 1
         width = len(weights) * max(resolution, 1) if self.single else self.draws
@@ -263,6 +269,10 @@ class IndividualQuantity:
         """The draws of every element of γ that this group's individuals can depend on."""
         entries = self.fit.model.entries
         return [x[:, group] if entries[n].level == GROUP else x for n, x in self.gamma.items()]
+
+
+def _joined(answers: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
 
 
 def _uses(model: Model, node: Node, vector: Entry) -> Iterator[Node | None]:

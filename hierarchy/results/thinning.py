@@ -6,6 +6,8 @@ from math import comb
 import numpy as np
 from scipy import special
 
+from hierarchy.data.design import distinct
+
 _LEAST_SUBSAMPLE = 128
 _MOST_MOMENTS = 130
 _HIGHEST_DEGREE = 6
@@ -27,9 +29,9 @@ def thinned(columns: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     if comb(size + 2, 2) > _MOST_MOMENTS:
         count = min(max(count, _MANY_DIMENSIONS_DRAWS), draws)
         return np.arange(count) * draws // count, np.full(count, 1 / count)
-    _, first, repeats = np.unique(columns, axis=0, return_index=True, return_counts=True)
+    codes, first = distinct([columns], draws)
     if len(first) <= count:
-        return first, repeats / draws
+        return first, np.bincount(codes) / draws
     scores = _scores(columns)
     if count < _LEAST_SUBSAMPLE:
         return _recombined(_monomials(scores, max(count, comb(size + 2, 2))))

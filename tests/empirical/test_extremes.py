@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from empirical_cases import CHOICES, OWN_NOISE
-from helpers import fitted, one_row_each
+from helpers import LECTURE, fitted, one_row_each
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -67,6 +67,13 @@ def test_individuals_who_tie_share_their_ranks():
         "lower": [2, 1, 2, 2, 5],
         "upper": [4, 1, 4, 4, 5],
     }
+
+
+def test_an_expectation_that_rests_on_values_too_small_to_hold_is_distrusted():
+    fit = fitted(LECTURE.given(alpha=0.002, beta=1), one_row_each(x=[0, 5], n=9))
+    assert_allclose(hy.expect(fit, "1 - theta"), np.array([10, 5]) / 10.002, 1e-5)
+    with pytest.warns(hy.InferenceWarning, match="far tails for 0\\."):
+        hy.expect(fit, "log(theta)")
 
 
 def test_one_share_of_many_individuals_is_the_mixture_over_all_draws():
