@@ -75,14 +75,13 @@ class Observations:
         return replace(self, u=u, spread=spread, weights=weights)
 
     def blocks(self, atoms: np.ndarray) -> Iterator[Block]:
-        order = np.lexsort((self.u, np.floor(np.log2(self.spread))))
-        low, high = self.reach(atoms)[:, order]
-        # A block ends where the spread's class does, or where it would span many more atoms.
-        ends = np.flatnonzero((np.diff(low // _BLOCK) != 0) | (np.diff(self.u[order]) < 0)) + 1
-        for run in np.split(np.arange(len(order)), ends):
+        low, high = self.reach(atoms)
+        # A block's observations reach nearly the same atoms.
+        codes = distinct([low // _BLOCK, high // _BLOCK], len(low))[0]
+        for run in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
             columns = slice(low[run].min(), high[run].max() + 1)
             for part in parallel.slices(len(run), len(atoms[columns]), 2**18):
-                rows = order[run[part]]
+                rows = run[part]
                 logs = self.log_likelihoods(rows, atoms[columns])
                 # The floor keeps out subnormal numbers, which slow a matrix product badly.
                 yield rows, columns, np.exp(np.maximum(logs - logs.max(axis=1)[:, None], -100))
@@ -163,6 +162,14 @@ def _masses(data: Observations, atoms: np.ndarray) -> np.ndarray:
     return np.where(masses > 1e-4 * weights.min(), masses, 0)
 
 
+def _refined(atoms: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """The atoms with any mass, and a finer lattice around the few that are not mere traces."""
+    padded = np.pad(masses, 1)
+    real = (masses > 0) & (masses >= np.maximum(padded[:-2], padded[2:]).clip(max=1e-3))
+    places = np.flatnonzero(real)[:, None] + np.linspace(-0.75, 0.75, 7)
+    return np.union1d(np.interp(places, np.arange(len(atoms)), atoms), atoms[masses > 0])
+
+
 @ops.quietly
 def posterior_moments(data: Observations) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's posterior mean and variance under the prior that fits them all best."""
@@ -172,9 +179,7 @@ def posterior_moments(data: Observations) -> tuple[np.ndarray, np.ndarray]:
     while np.ptp(merged.reach(atoms := _atoms(merged)), axis=0).max() > _WIDEST_BAND:
         floor *= 2
         merged = merged.blurred(floor).merged()
-    # The prior has few atoms, so a second search can afford a finer lattice around each.
-    places = np.flatnonzero(_masses(merged, atoms))[:, None] + np.linspace(-0.75, 0.75, 7)
-    atoms = np.unique(np.interp(places, np.arange(len(atoms)), atoms))
+    atoms = _refined(atoms, _masses(merged, atoms))
     masses = _masses(merged, atoms)
     atoms, masses = atoms[masses > 0], masses[masses > 0]
     mean, variance = np.empty((2, len(data.u)))

@@ -144,3 +144,12 @@ def test_weights_are_repeats_and_a_series_keeps_its_index():
 def test_bad_input(x, options, message):
     with pytest.raises((hy.ModelError, hy.DataError), match=message):
         hy.tweedie(x, **options)
+
+
+def test_unequal_errors_give_the_bayes_rule_of_a_two_point_prior():
+    """The prior's three numbers are each known to about 1/√(n/2), and so the estimates are."""
+    rng = np.random.default_rng(1)
+    se = rng.lognormal(0, 0.5, 20_000)
+    x = rng.normal(rng.choice([0, 3], len(se)), se)
+    missed = hy.tweedie(x, sigma=se)["mean"] - 3 / (1 + np.exp((4.5 - 3 * x) / se**2))
+    assert np.sqrt(np.mean(missed**2)) < 4 / np.sqrt(len(se) / 2)
