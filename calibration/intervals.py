@@ -6,11 +6,13 @@ the line, so the false-alarm rate is under 0.1%.
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import hierarchy as hy
+from hierarchy.analysis.studies import repeated
 
 LEAST = 0.9
 STUDIES = 400
@@ -75,28 +77,25 @@ CASES = [
 ]
 
 
-def covered(model, gamma, design, seed):
-    table, truth = hy.simulate(model.given(**gamma), **design, truth=True, seed=seed)
+def covered(model, known, design, rng):
+    table, truth = hy.simulate(known, **design, truth=True, seed=rng)
     try:
         with warnings.catch_warnings(action="ignore", category=hy.InferenceWarning):
-            options = {"method": "empirical", "draws": 100, "seed": seed}
+            options = {"method": "empirical", "draws": 100, "seed": rng}
             found = hy.fit(model, table, individual="individual", **options).individuals()
     except hy.DataError:
-        return np.nan
+        return [np.nan]
     true = np.column_stack([truth[entry.name] for entry in model.theta]).ravel()
-    return np.mean((found["lower"] <= true) & (true <= found["upper"]))
+    return [np.mean((found["lower"] <= true) & (true <= found["upper"]))]
 
 
 def run(studies=STUDIES):
-    results = []
-    for name, model, gamma, design in CASES:
-        shares = pd.Series([covered(model, gamma, design, seed) for seed in range(studies)])
+    for seed, (name, model, gamma, design) in enumerate(CASES):
+        study = partial(covered, model, model.given(**gamma), design)
+        shares = pd.Series(repeated([(study, (seed,))], studies, None, progress=False).ravel())
         refused = shares.isna().sum()
-        results.append(
-            (
-                f"empirical coverage, {name}, {gamma}",
-                bool(shares.mean() >= LEAST and refused <= 0.05 * studies),
-                f"{shares.mean():.3f} ± {shares.sem():.3f}; {refused} of {studies} refused",
-            )
+        yield (
+            f"empirical coverage, {name}, {gamma}",
+            bool(shares.mean() >= LEAST and refused <= 0.05 * studies),
+            f"{shares.mean():.3f} ± {shares.sem():.3f}; {refused} of {studies} refused",
         )
-    return results

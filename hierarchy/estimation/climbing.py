@@ -20,6 +20,8 @@ _UNITLESS_RUNGS = np.array([0.001, 0.01, 0.1, 0.4, 1, 2, 4, 7, 11, 16, 22, 30, 4
 _PLAIN_RUNGS = 10.0 ** np.arange(-14, 15)
 _MOST_STEPS = 150
 _MOST_IDLE = 8
+_LAST_STEP = 1e-3
+"""In standard deviations. A Newton step this short leaves an error of about its square."""
 
 
 @dataclass(frozen=True)
@@ -102,17 +104,21 @@ def climb(height: Height, point: np.ndarray, basis: np.ndarray, gauge: np.ndarra
         curvatures, axes = np.linalg.eigh(hessian)
         noise = rounding(here)
         sizes = np.maximum(np.abs(curvatures), noise / _STEP**2)
-        basis = basis @ axes
+        basis, slopes = basis @ axes, gradient @ axes
         room = 1 / np.abs(gauge @ basis).max(axis=0, initial=0)
         longest = np.minimum(2 * room, np.where(curvatures > 1e-3, np.inf, 100))
-        move = basis @ np.clip(gradient @ axes / sizes, -longest, longest)
+        steps = np.clip(slopes / sizes, -longest, longest)
+        move = basis @ steps
+        resize = np.minimum(np.clip(sizes**-0.5, 1 / 30, 10), room)
+        basis, curvatures = basis * resize, curvatures * resize**2
+        scaled = np.abs(np.log(resize)).max() < 0.5
+        if scaled and curvatures.min() > 0.1 and np.abs(steps).max() < _LAST_STEP:
+            return Summit(point + move, here + slopes @ steps / 2, basis, curvatures, reached=True)
         trials = point + _MULTIPLES[:, None] * move
         found = _heights(height, trials)
         if found.max() > here - noise:
             point = trials[np.argmax(found >= found.max() - noise)]
-        resize = np.minimum(np.clip(sizes**-0.5, 1 / 30, 10), room)
-        basis, curvatures = basis * resize, curvatures * resize**2
         idle = idle + 1 if found.max() <= here + 4 * noise else 0
-        if idle > _MOST_IDLE or (idle and np.abs(np.log(resize)).max() < 0.5):
+        if idle > _MOST_IDLE or (idle and scaled):
             return Summit(point, here, basis, curvatures, reached=True)
     return Summit(point, here, basis, curvatures, reached=False)

@@ -6,10 +6,22 @@ import numpy as np
 
 from hierarchy.description.entries import GROUP
 from hierarchy.errors import DataError, listing
-from hierarchy.estimation.region import Region
+from hierarchy.estimation.region import Region, in_groups
 from hierarchy.laws import TABLE
 
 _WAYS_OUT = 'Let the hyperprior speak, with method="auto", or fix entries with model.given().'
+
+
+class NoEstimate(DataError):
+    """The data of a region give no estimate. `outcome` names the reason."""
+
+    outcome: str
+
+
+def _refusal(outcome: str, where: str, detail: str) -> NoEstimate:
+    error = NoEstimate(f"{outcome}{where}: {detail} {_WAYS_OUT}")
+    error.outcome = outcome
+    return error
 
 
 def _with_rows(region: Region) -> int:
@@ -30,12 +42,12 @@ def _all_zero(region: Region) -> list[int]:
     return [int(g) for g in np.flatnonzero(totals == 0) if region.space.group in (None, g)]
 
 
-def _zero_counts(region: Region, groups: list[int]) -> DataError:
-    labels = listing(f'"{label}"' for label in region.design.groups.labels[groups])
-    where = f" in the group {labels}" if region.design.grouped else ""
-    return DataError(
-        f"All-zero counts{where}: the likelihood is greatest at a rate of 0 for everyone, and says "
-        f"nothing of how individuals differ. {_WAYS_OUT}"
+def _zero_counts(region: Region, groups: list[int]) -> NoEstimate:
+    return _refusal(
+        "All-zero counts",
+        in_groups(region.design, groups),
+        "the likelihood is greatest at a rate of 0 for everyone, and says nothing of how "
+        "individuals differ.",
     )
 
 
@@ -43,9 +55,10 @@ def check_informative(region: Region) -> None:
     """Refuses a single individual, and counts that are all 0."""
     count = _with_rows(region)
     if count < 1 + bool(region.model.theta):
-        raise DataError(
-            f"{'A single individual' if count else 'No individual'} has data{region.where}, and "
-            f"estimating how individuals differ takes two or more. {_WAYS_OUT}"
+        raise _refusal(
+            "A single individual" if count else "No data",
+            region.where,
+            "estimating how individuals differ takes two or more with data.",
         )
     groups = _all_zero(region)
     if len(groups) == (region.design.size(GROUP) if region.space.group is None else 1):
@@ -55,9 +68,10 @@ def check_informative(region: Region) -> None:
 def check_enough(region: Region, coordinates: int, elements: int) -> None:
     """Each individual shows each element of its θ once."""
     if (count := _with_rows(region)) * elements < coordinates:
-        raise DataError(
-            f"Too few individuals{region.where}: {count} cannot determine the {coordinates} "
-            f"numbers that describe their population. {_WAYS_OUT}"
+        raise _refusal(
+            "Too few individuals",
+            region.where,
+            f"{count} cannot determine the {coordinates} numbers that describe their population.",
         )
 
 
@@ -72,19 +86,22 @@ def _unused_categories(region: Region) -> list[Hashable]:
     return unused
 
 
-def undetermined(region: Region, names: Iterable[str]) -> DataError:
+def undetermined(region: Region, names: Iterable[str]) -> NoEstimate:
     if groups := _all_zero(region):
         return _zero_counts(region, groups)
     if unused := _unused_categories(region):
-        return DataError(
-            f"All-zero counts of the category {listing(unused)}{region.where}: the likelihood is "
-            f"greatest where it never occurs. Leave it out of coords. {_WAYS_OUT}"
+        return _refusal(
+            f"All-zero counts of the category {listing(unused)}",
+            region.where,
+            "the likelihood is greatest where it never occurs. Leave it out of coords.",
         )
-    return DataError(
-        f"The data do not determine {listing(names)}: very different values do equally well, or "
+    return _refusal(
+        "Not determined",
+        region.where,
+        f"the data do not determine {listing(names)}. Very different values do equally well, or "
         "the fit improves without limit. That happens if each individual has a single trial, if "
         "everyone's outcomes are all successes or all failures, if outcomes do not vary, or "
-        f"if two entries do the same job. {_WAYS_OUT}"
+        "if two entries do the same job.",
     )
 
 

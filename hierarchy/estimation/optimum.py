@@ -1,20 +1,15 @@
 """The best γ by a criterion, which may lie in a limit, as τ = 0 does."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hierarchy import ops
-from hierarchy.errors import listing
 from hierarchy.estimation import degenerate
 from hierarchy.estimation.climbing import Height, Summit, climb, rounding
 from hierarchy.estimation.criteria import Criterion
-from hierarchy.estimation.reference import Shape
 from hierarchy.estimation.region import Region
 from hierarchy.estimation.uncertainty import Uncertainty
-from hierarchy.laws.supports import REAL, Interval
-from hierarchy.results.estimate import POOLING
 
 _STARTS = 48
 _LEVEL = 1e-2
@@ -109,64 +104,17 @@ def _polished(height: Height, summit: Summit, basis: np.ndarray) -> Summit:
 def _onward(height: Height, summit: Summit, spread: Uncertainty) -> np.ndarray:
     """A long step, away from the draws, that costs no height; or zeros."""
     away = np.linalg.solve(summit.basis, summit.point - spread.centre)
-    step = np.zeros(len(away))
+    step, across = np.zeros(len(away)), summit.basis[:, summit.curvatures > _LEVEL]
+
+    def loss(trial: np.ndarray) -> float:
+        return summit.height - height((summit.point + trial)[None])[0]
+
     for axis in np.flatnonzero(np.abs(summit.curvatures) < _LEVEL):
         trial = step + _FURTHER * np.sign(away[axis]) * summit.basis[:, axis]
-        if height((summit.point + trial)[None])[0] > summit.height - _equal(summit.height):
+        lost = loss(trial)
+        if _equal(summit.height) <= lost < _LEVEL:
+            trial = _recentred(height, summit.point + trial, across) - summit.point
+            lost = loss(trial)
+        if lost < _equal(summit.height):
             step = trial
     return step
-
-
-def outcomes(shape: Shape, best: Optimum, spread: Uncertainty) -> Iterator[tuple[str, bool]]:
-    """A sentence for each way in which the estimate lies on an edge, and whether it is a fault."""
-    if best.beyond is None:
-        return
-    region, both = shape.region, np.array([best.point, best.beyond])
-    at, beyond = shape(both)[1]
-    moves, sizes = best.beyond - best.point, np.linalg.norm(spread.basis, axis=1)
-    moving = np.abs(moves) > 0.2 * np.where(region.space.linear & ~region.unitless, sizes, 1)
-    if pooled := bool((beyond < at / 1.2).any()):
-        yield (
-            f"{POOLING}{region.where}: the individuals differ no more than chance would "
-            f"make them, so the estimate of their spread is 0 ({listing(region.names[moving])} at "
-            "a limit). Their means are the population's; sd and the intervals still allow for a "
-            "spread.",
-            False,
-        )
-    if parted := bool((beyond > 1.2 * at).any()):
-        yield (
-            f"No pooling{region.where}: the estimate of the individuals' spread is infinite, as "
-            "when each has only successes or only failures, so their means are not shrunk at all. "
-            'Use method="auto".',
-            True,
-        )
-    values = region.constrain(both[:1])[0]
-    for part in region.space.parts:
-        support, own = region.support(part, values), moving[part.columns]
-        if not own.any():
-            continue
-        name, names = part.entry.name, listing(region.names[part.columns][own])
-        if isinstance(support, Interval):
-            free = np.where(moves[part.columns] > 0, 700.0, -700.0).reshape(part.shape)
-            edges = np.ravel(support.constrain(free)[0].value)[own]
-            edges = np.where(np.abs(edges) < 1e-100, 0, edges)
-            # The 0 at which a spread or a rate ends is no restriction.
-            edges = edges[((edges != 0) | (part.support is REAL)) & (np.abs(edges) < 1e100)]
-            if len(edges):
-                asked = np.isclose(edges[0], np.array(region.bounds.get(name, ()), float), atol=0)
-                yield _bound(names, name, edges[0], asked.any()), not asked.any()
-                continue
-        if not (pooled or parted):
-            yield (
-                f"At a limit: the criterion is best at the very end of the range of {names}.",
-                False,
-            )
-
-
-def _bound(names: str, entry: str, edge: float, asked: bool) -> str:
-    if asked:
-        return f"At a bound: the estimate of {names} is held at {edge:g}."
-    return (
-        f"At a bound: the estimate of {names} is held at {edge:g}, where its declared distribution "
-        f'ends. Widen that, or confirm it with hy.Empirical(bounds={{"{entry}": (..., ...)}}).'
-    )

@@ -62,15 +62,21 @@ class Shape:
         return centres, spreads
 
     @ops.quietly
-    def slopes(self, points: np.ndarray, scales: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The derivatives along some coordinates, per `scales`: (points, features, coordinates)."""
+    def slopes(
+        self, points: np.ndarray, scales: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The derivatives along some coordinates, per `scales`, and the individuals' mean spread.
+
+        Their axes are (points, features, coordinates) and (points, elements of θ).
+        """
         steps = np.maximum(_DIFFERENCE * scales, 1e-9 * np.abs(points))
         offsets = steps[:, None, :] * np.eye(points.shape[1])[columns]
         ends = points[:, None, :] + np.array([offsets, -offsets])
-        features = np.concatenate(self(ends.reshape(-1, points.shape[1])), axis=1)
+        centres, spreads = self(np.concatenate([points, ends.reshape(-1, points.shape[1])]))
+        features = np.concatenate([centres, spreads], axis=1)[len(points) :]
         up, down = features.reshape(*ends.shape[:3], -1)
         widths = (ends[0] - ends[1]).sum(axis=-1) / scales[columns]
-        return ((up - down) / widths[..., None]).swapaxes(1, 2)
+        return ((up - down) / widths[..., None]).swapaxes(1, 2), spreads[: len(points)].mean(1)
 
 
 def _representatives(keys: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
@@ -101,10 +107,11 @@ class Reference:
     """Entries that keep their hyperprior, because the likelihood levels off along them."""
 
     @ops.quietly
-    def log_weight(self, points: np.ndarray) -> np.ndarray:
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log of the weight times the marginal likelihood."""
         region = self.shape.region
         values, jacobians = region.constrain(points)
-        total = np.zeros(len(points))
+        total = region.log_marginal(values)
         for part in region.space.parts:
             if not self.moving[part.columns].any():
                 total += jacobians[part.entry.name]
@@ -117,21 +124,16 @@ class Reference:
         return total
 
     def _log_volume(self, points: np.ndarray) -> np.ndarray:
-        slopes = self.shape.slopes(points, self.scales, self.moving)
+        slopes, spreads = self.shape.slopes(points, self.scales, self.moving)
         sides = np.diagonal(np.linalg.qr(slopes, mode="r"), axis1=1, axis2=2)
-        spreads = self.shape(points)[1].mean(axis=1)
         tails = np.log1p((spreads / self.far_spread) ** 2).mean(axis=1)
         return np.log(np.abs(sides)).sum(axis=1) - tails
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        region = self.shape.region
-        return self.log_weight(points) + region.log_marginal(region.constrain(points)[0])
 
     def redundant(self, point: np.ndarray) -> Iterable[str]:
         """The coordinates of which some combination leaves Q as it is."""
         if not self.moving.any():
             return ()
-        (slopes,) = self.shape.slopes(point[None], self.scales, self.moving)
+        (slopes,) = self.shape.slopes(point[None], self.scales, self.moving)[0]
         for axis in (1, 0):
             slopes = slopes / (np.linalg.norm(slopes, axis=axis, keepdims=True) + 1e-300)
         _, sizes, axes = np.linalg.svd(np.nan_to_num(slopes))

@@ -1,6 +1,6 @@
 """The class of γ that an estimate is sought in, in free coordinates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from hierarchy import ops
+from hierarchy.data.design import Design
 from hierarchy.data.merging import placeholders
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.nodes import Call
@@ -19,6 +20,7 @@ from hierarchy.laws.wrappers import Truncated
 from hierarchy.sampling.space import LINKS, Part, Space
 
 _GAUGED_ROWS = 256
+_STAND_INS = 500
 
 type Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -34,16 +36,17 @@ class Region:
     @property
     def where(self) -> str:
         """For messages: which group this is, if the groups are estimated apart."""
-        group = self.space.group
-        return "" if group is None else f' in the group "{self.design.groups.labels[group]}"'
+        return in_groups(self.design, [self.space.group])
 
     def law(self, part: Part, values: Values) -> Law:
         return Scope(self.model, part.site, values).law(part.entry)
 
     def support(self, part: Part, values: Values) -> Support:
-        law, name = self.law(part, values), part.entry.name
+        name = part.entry.name
         if name not in self.bounds:
-            return law.support
+            moves = isinstance(part.support, Interval)
+            return self.law(part, values).support if moves else part.support
+        law = self.law(part, values)
         ends = zip(("lower", "upper"), self.bounds[name], strict=True)
         support = Truncated([law], **{key: x for key, x in ends if x is not None}).support
         assert isinstance(support, Interval)
@@ -84,6 +87,20 @@ class Region:
 
     def log_marginal(self, values: Values) -> np.ndarray:
         return self.integrator.total(values, self.space.group)
+
+    def rough_log_marginal(self, values: Values) -> np.ndarray:
+        """To begin a search with: if very many individuals all differ, some stand for the rest."""
+        if self._stand_ins is None:
+            return self.log_marginal(values)
+        return self.integrator.pointwise(values, self._stand_ins).mean(axis=1) * len(self.members)
+
+    @cached_property
+    def _stand_ins(self) -> np.ndarray | None:
+        count = len(self.members)
+        share = count / len(self.design.individuals)
+        if count < 4 * _STAND_INS or share * self.integrator.cost() < 8 * _STAND_INS:
+            return None
+        return np.sort(np.random.default_rng(0).choice(self.members, _STAND_INS, replace=False))
 
     @ops.quietly
     def log_hyperprior(self, part: Part, values: Values, count: int) -> np.ndarray:
@@ -136,11 +153,19 @@ class Region:
     @cached_property
     def names(self) -> np.ndarray:
         """Each coordinate's row in the summary. A simplex's last element has no coordinate."""
+        return self._names(with_units=True)
+
+    @cached_property
+    def short_names(self) -> np.ndarray:
+        """Without the group, if the groups are estimated apart."""
+        return self._names(with_units=self.space.group is None)
+
+    def _names(self, with_units: bool) -> np.ndarray:
         names = []
         for part in self.space.parts:
             entry, design = part.entry, self.design
             axes = [design.coords[d][:n] for d, n in zip(entry.dims, part.shape[1:], strict=True)]
-            if design.has_axis(entry.level):
+            if with_units and design.has_axis(entry.level):
                 axes.insert(
                     0, tuple(design.levels[entry.level].labels[part.site.units(entry.level)])
                 )
@@ -149,6 +174,14 @@ class Region:
                     f"{entry.name}[{', '.join(map(str, labels))}]" if labels else entry.name
                 )
         return np.array(names, object)
+
+
+def in_groups(design: Design, groups: Sequence[int | None]) -> str:
+    """For messages: these groups, by their labels. None stands for the whole study."""
+    if None in groups or not design.grouped:
+        return ""
+    labels = ", ".join(f'"{design.groups.labels[group]}"' for group in groups)
+    return f" in the group{'s' * (len(groups) > 1)} {labels}"
 
 
 def _total(x: np.ndarray, count: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from hierarchy import ops
 from hierarchy.errors import listing
 from hierarchy.estimation import degenerate
 from hierarchy.estimation.climbing import Height, Summit, climb, derivatives, swept
+from hierarchy.estimation.outcomes import Outcome
 from hierarchy.estimation.reference import Reference, Shape
 from hierarchy.estimation.region import Region
 from hierarchy.results.diagnostics import MIN_ESS
@@ -31,8 +32,7 @@ class Uncertainty:
     basis: np.ndarray
     """The Cholesky factor of the Normal approximation at `centre`."""
     gauge: np.ndarray
-    notes: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
+    outcomes: tuple[Outcome, ...]
 
 
 @ops.quietly
@@ -47,10 +47,10 @@ def uncertainty(
         return prior + region.log_marginal(values)
 
     def likelihood(points: np.ndarray) -> np.ndarray:
-        return region.log_marginal(region.constrain(points)[0])
+        return region.rough_log_marginal(region.constrain(points)[0])
 
     point, scales = swept(posterior if declared else likelihood, region.start, region.unitless)
-    gauge, notes = region.gauge(point, scales), []
+    gauge, outcomes = region.gauge(point, scales), []
     density: Height = posterior
     if declared:
         summit = _peak(region, density, point, np.diag(scales), gauge)
@@ -63,27 +63,28 @@ def uncertainty(
         density = replace(reference, scales=scales, far_spread=far).log_density
         summit = _peak(region, density, summit.point, summit.basis, gauge)
         if reference.declared:
-            notes.append(
-                f"The likelihood levels off along {listing(sorted(reference.declared))}, so the "
+            detail = (
+                f"the likelihood levels off along {listing(sorted(reference.declared))}, so the "
                 "intervals take that from its declared distribution."
             )
+            outcomes.append(Outcome("Hyperprior kept", detail))
     basis = _laplace(density, summit)
     scores, effective = _scores(
         lambda z: density(summit.point + z @ basis.T), len(point), count, rng
     )
-    problems = []
     if effective < min(MIN_ESS, count / 4):
-        problems.append(
-            f"The intervals{region.where} rest on {effective:.0f} effective draws of γ. Fix or "
-            'bound the entries that the data say least about, or use method="auto".'
+        detail = (
+            f"they rest on {effective:.0f} effective draws of γ. Fix or bound the entries that "
+            'the data say least about, or use method="auto".'
         )
+        outcomes.append(Outcome("Rough intervals", detail, fault=True))
     points = summit.point + scores @ basis.T
-    return Uncertainty(points, summit.point, basis, gauge, tuple(notes), tuple(problems))
+    return Uncertainty(points, summit.point, basis, gauge, tuple(outcomes))
 
 
 def _reference(shape: Shape, point: np.ndarray, scales: np.ndarray) -> Reference:
     region, every = shape.region, np.ones(len(point), bool)
-    slopes = shape.slopes(np.array([point, point + scales / 3]), scales, every)
+    slopes = shape.slopes(np.array([point, point + scales / 3]), scales, every)[0]
     moving = (np.abs(slopes) > 0).any(axis=(0, 1))
     reference = Reference(shape, scales, moving, np.where(shape.unitless, _FAR_UNITLESS, np.inf))
     degenerate.check_enough(region, int(moving.sum()), len(shape.unitless))

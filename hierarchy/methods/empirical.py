@@ -13,7 +13,8 @@ from hierarchy.errors import ModelError, choices, listing
 from hierarchy.estimation import degenerate
 from hierarchy.estimation.candidates import candidate_values, read_candidates
 from hierarchy.estimation.criteria import NAMED, check_criterion, criterion
-from hierarchy.estimation.optimum import optimum, outcomes
+from hierarchy.estimation.optimum import optimum
+from hierarchy.estimation.outcomes import Outcome, on_edges, sentences
 from hierarchy.estimation.reference import Shape
 from hierarchy.estimation.region import Bounds, Region
 from hierarchy.estimation.uncertainty import resampled, uncertainty
@@ -25,6 +26,8 @@ from hierarchy.sampling.posterior import MAX_DIMENSIONS, Posterior
 
 type Gamma = dict[str, np.ndarray]
 
+_OPEN = (-np.inf, np.inf)
+
 
 @dataclass(frozen=True)
 class _Found:
@@ -34,8 +37,7 @@ class _Found:
     draws: Gamma
     beyond: Gamma | None = None
     scores: np.ndarray | None = None
-    notes: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,18 +104,19 @@ class Empirical(Method):
     def run(self, job: Job) -> Fit:
         assert job.integrator
         regions, count = self.regions(job), job.chains * job.draws
-        find = self._search if self.candidates is None else self._choose
-        generators = job.rng().spawn(len(regions))
-        found = [find(region, count, rng) for region, rng in zip(regions, generators, strict=True)]
+        found = self._in_each(regions, count, job.rng().spawn(len(regions)))
+        outcomes = [each.outcomes for each in found]
         estimate = _joined([each.estimate for each in found])
         log_marginal = float(job.integrator.total(estimate)[0])
         how = NAMED.get(self.options()["criterion"], "the function given")
         verdict = Diagnostics(
             f"γ was estimated by {how}. Each sd and interval allows for the estimate's error.",
-            tuple(problem for each in found for problem in each.problems),
-            tuple(dict.fromkeys(note for each in found for note in each.notes)),
+            sentences(regions, outcomes, fault=True),
+            sentences(regions, outcomes, fault=False),
             {"log_marginal": log_marginal},
         )
+        if self.candidates is not None:
+            verdict = verdict.noting("The intervals assume that γ is one of the candidates.")
         values, verdict = job.with_individuals(_joined([each.draws for each in found]), verdict)
         fit = self.result(job, values, verdict, evidence=(log_marginal, 0.0))
         fit.idata[ESTIMATE] = as_group(job.model, job.design, estimate)
@@ -125,6 +128,23 @@ class Empirical(Method):
             fit.idata[CANDIDATES] = xr.DataTree(xr.Dataset({"score": scores}))
         return fit
 
+    def _in_each(
+        self, regions: list[Region], count: int, generators: list[np.random.Generator]
+    ) -> list[_Found]:
+        """Groups that give no estimate do not stop the others, if their hyperprior can speak."""
+        find = self._search if self.candidates is None else self._choose
+        found, refused = {}, {}
+        for at, region in enumerate(regions):
+            try:
+                found[at] = find(region, count, generators[at])
+            except degenerate.NoEstimate as refusal:
+                refused[at] = refusal
+                if len(refused) == len(regions) or not region.model.proper:
+                    raise
+        for at, reason in refused.items():
+            found[at] = _by_hyperprior(regions[at], reason.outcome, count, generators[at])
+        return [found[at] for at in range(len(regions))]
+
     def _search(self, region: Region, count: int, rng: np.random.Generator) -> _Found:
         score, declared = criterion(region, self.criterion), self.criterion == "mode"
         if not declared:
@@ -134,14 +154,11 @@ class Empirical(Method):
         shape = Shape(region)
         spread = uncertainty(region, shape, declared, count, rng)
         best = optimum(region, score, spread)
-        named = list(outcomes(shape, best, spread))
-        return _Found(
-            region.values(best.point[None]),
-            region.values(spread.points),
-            None if best.beyond is None else region.values(best.beyond[None]),
-            notes=(*(text for text, fault in named if not fault), *spread.notes),
-            problems=(*(text for text, fault in named if fault), *spread.problems),
-        )
+        estimate, draws = region.values(best.point[None]), region.values(spread.points)
+        if best.beyond is None:
+            return _Found(estimate, draws, outcomes=spread.outcomes)
+        outcomes = (*on_edges(shape, best.point, best.beyond, spread.basis), *spread.outcomes)
+        return _Found(estimate, draws, region.values(best.beyond[None]), outcomes=outcomes)
 
     def _choose(self, region: Region, count: int, rng: np.random.Generator) -> _Found:
         assert isinstance(self.candidates, list)
@@ -155,8 +172,19 @@ class Empirical(Method):
             {name: x[[scores.argmax()]] for name, x in values.items()},
             {name: x[drawn] for name, x in values.items()},
             scores=scores,
-            notes=("The intervals assume that γ is one of the candidates.",),
         )
+
+
+def _by_hyperprior(region: Region, outcome: str, count: int, rng: np.random.Generator) -> _Found:
+    """Draws of the posterior, and its mode on the free scale, which never lies on an edge."""
+    spread = uncertainty(region, Shape(region), True, count, rng)
+    detail = (
+        "the data give no estimate of γ there, so those rows rest on the declared hyperprior. "
+        "Check that it is one you believe. Other groups are not affected."
+    )
+    outcomes = (Outcome(outcome, detail, fault=True), *spread.outcomes)
+    estimate, draws = region.values(spread.centre[None]), region.values(spread.points)
+    return _Found(estimate, draws, outcomes=outcomes)
 
 
 def _joined(parts: list[Gamma]) -> Gamma:
@@ -180,6 +208,3 @@ def _read_bounds(bounds: Any) -> Bounds:
             f"None for an open side; not {bounds!r:.80}. To fix a value, use model.given()."
         )
     return read
-
-
-_OPEN = (-np.inf, np.inf)

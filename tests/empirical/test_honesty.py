@@ -117,10 +117,43 @@ def test_data_that_give_no_estimate_are_refused_by_name(model, table, message):
         empirical(model, table)
 
 
-def test_the_degenerate_group_is_named():
-    table = one_row_each(x=[3, 9, 5, 0, 0, 0], n=20, arm=list("AAABBB"))
+def test_groups_that_give_no_estimate_get_their_posterior_and_spare_the_others():
+    table = one_row_each(x=[3, 14, 5, 0, 0, 0, 0, 0, 7], n=20, arm=list("AAABBBCCD"))
+    named = 'All-zero counts in the groups "B", "C": .* A single individual in the group "D"'
+    with pytest.warns(hy.InferenceWarning, match=named):
+        fit = empirical(RATES, table, group="arm", draws=1000)
+    assert_allclose(estimate(fit, "mu")[0], estimate(empirical(RATES, table[:3]), "mu"), 1e-5)
+    mu, kappa = np.meshgrid((np.arange(400) + 0.5) / 400, (np.arange(1500) + 0.5) / 100)
+    weights = np.exp(-kappa) * stats.betabinom.pmf(0, 20, mu * kappa, (1 - mu) * kappa) ** 3
+    drawn = fit.gamma["mu"][:, 1]
+    assert abs(drawn.mean() - np.average(mu, weights=weights)) < 4 * drawn.std() / np.sqrt(1000)
     with pytest.raises(hy.DataError, match='All-zero counts in the group "B"'):
-        empirical(RATES, table, group="arm")
+        empirical(RATES.replace(kappa=hy.HalfFlat()), table, group="arm")
+
+
+def test_pooling_is_told_once_and_only_of_the_groups_that_pool():
+    table = one_row_each(x=[3, 14, 5, 6, 6, 6, 9, 9, 9], n=20, arm=list("AAABBBCCC"))
+    fit = empirical(RATES, table, group="arm", draws=50)
+    (note,) = fit.diagnostics.notes
+    assert note.startswith('Complete pooling in the groups "B", "C":')
+    hy.fitted_prior(fit, "A")
+    with pytest.warns(hy.InferenceWarning, match="Complete pooling"):
+        hy.fitted_prior(fit, "C")
+
+
+def test_a_search_that_begins_on_some_individuals_finds_a_covariate_that_they_lack():
+    """With equal errors the estimates are those of least squares."""
+    rng = np.random.default_rng(1)
+    columns = np.column_stack([np.ones(4200), rng.normal(0, 1e6, 4200), np.arange(4200) == 7])
+    x = columns @ [3, 1e-6, 50] + rng.normal(0, 2, 4200)
+    model = hy.Model(
+        group=dict.fromkeys("abc", hy.Flat()) | {"tau": hy.HalfFlat()},
+        individual={"theta": hy.Normal("a + b * income + c * rare", "tau")},
+        observed={"x": hy.Normal("theta", 1)},
+    )
+    table = one_row_each(x=x, income=columns[:, 1], rare=1e-5 * columns[:, 2])
+    expected = np.linalg.lstsq(columns, x)[0] * [1, 1, 1e5]
+    assert_allclose(estimate(empirical(model, table, draws=10), *"abc"), expected, 1e-5)
 
 
 def test_no_pooling_is_distrusted():
