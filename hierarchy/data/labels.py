@@ -78,6 +78,8 @@ def _is_numpy(cells: pd.Series | pd.Index) -> bool:
 def _simplest(found: pd.Index) -> pa.Array | pd.Index:
     if _is_numpy(found) and found.dtype != object:
         return found
+    if is_text(found):
+        return as_texts(found)
     items = found.tolist()
     kinds = set(map(type, items))
     if kinds in _KEPT_AS_THEY_ARE:
@@ -115,8 +117,10 @@ def _whole(labels: pd.Index) -> pd.Index:
     whole = (values == np.round(values)) & (
         np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
     )
+    if whole.all():
+        return labels.astype(np.int64)
     # By way of text, single precision's 0.1 becomes 0.1 and not 0.10000000149.
-    return labels.astype(np.int64) if whole.all() else pd.Index(values.astype(str).astype(float))
+    return labels if values.itemsize == 8 else pd.Index(values.astype(str).astype(float))
 
 
 def _beyond_ascii(text: pa.Array, change: Callable[[str], str]) -> pa.Array:
@@ -155,11 +159,8 @@ def as_texts(labels: pd.Index) -> pa.Array:
     """Any labels as they print."""
     if labels.dtype.kind in "iu":
         return pa.array(labels.to_numpy()).cast(pa.large_string())
-    return (
-        (labels if is_text(labels) else labels.astype(_TEXT))
-        .array.__arrow_array__()
-        .combine_chunks()
-    )
+    text = labels.array if labels.dtype == _TEXT else labels.astype(str).astype(_TEXT).array
+    return text.__arrow_array__().combine_chunks()
 
 
 def is_text(labels: pd.Index) -> bool:

@@ -104,16 +104,16 @@ def check_comparisons(model: Model, design: Design) -> None:
         equal = held == wanted
         if (rounded := ~equal & np.isclose(held, wanted, rtol=1e-12, atol=0)).any():
             near = _shown(np.unique(held[rounded]))
-            fault = f"in some rows {near}. Round the column, as with .round(9)"
+            fault = f"{near} in some rows. Round the column, as with .round(9)"
         elif not equal.any(axis=0).all():
             fault = (
-                f"never that: it holds {_shown(np.unique(held))}. Correct the value; or, if it "
+                f"only {_shown(np.unique(held))}. Correct the value; or, if it "
                 "need not occur, test with <= or >="
             )
         else:
             continue
         columns = listing(repr(source_name(design, n)) for n in sorted(model.sources([column])))
-        raise DataError(f'"{test}" looks for {value}, but "{column}", from {columns}, is {fault}.')
+        raise DataError(f'"{test}" looks for {value}, but from {columns} it gets {fault}.')
 
 
 def _shown(values: np.ndarray) -> str:

@@ -31,6 +31,8 @@ from hierarchy.laws.supports import (
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
+_FAR = 1e30
+
 _SCORES = np.linspace(-7, 7, 561)
 """Moments are sums over the quantiles at these normal scores, which reach far into the tails."""
 
@@ -41,19 +43,16 @@ def _with_plain_constants(variable: Any) -> Any:
     It then works with the infinity, and the gradient is NaN.
     """
     import pytensor.tensor as pt
+    from pytensor.graph import ancestors, graph_replace
 
-    def plain(x: Any) -> Any:
-        expanded = x.owner and isinstance(x.owner.op, pt.elemwise.DimShuffle)
-        if (
-            expanded
-            and isinstance(inner := x.owner.inputs[0], pt.TensorConstant)
-            and not inner.ndim
-        ):
-            return pt.constant(inner.data.reshape((1,) * x.ndim), dtype=x.dtype)
-        return x
-
-    node = variable.owner
-    return node.clone_with_new_inputs([plain(x) for x in node.inputs]).outputs[variable.index]
+    plain = {}
+    for x in ancestors([variable]):
+        inner = x
+        while inner.owner and isinstance(inner.owner.op, pt.elemwise.DimShuffle):
+            inner = inner.owner.inputs[0]
+        if inner is not x and isinstance(inner, pt.TensorConstant) and inner.data.size == 1:
+            plain[x] = pt.constant(inner.data.reshape((1,) * x.ndim), dtype=x.dtype)
+    return graph_replace(variable, plain, strict=False)
 
 
 class Wrapper(Law):
@@ -236,6 +235,13 @@ class Censored(Bounded):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.clip(self.inner.draw(rng, shape), self.lower, self.upper)
+
+    def pymc_arguments(self) -> dict[str, Any]:
+        inner = self.inner
+        if isinstance(inner, Truncated) and inner.inner.name == "Normal":
+            # With an infinite bound, PyMC's distribution function of it has a NaN gradient.
+            inner = Truncated(inner.parts, **{"lower": -_FAR, "upper": _FAR} | inner.given)
+        return {"dist": inner.pymc(), **self.bounds}
 
 
 class Mixture(Wrapper):
