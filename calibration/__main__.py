@@ -14,6 +14,7 @@ PARTS = (
     "geweke",
     "epsilon",
     "awkward",
+    "humps",
     "intervals",
     "checks",
     "templates",

@@ -12,6 +12,7 @@ from hierarchy.data.design import Design
 from hierarchy.data.reading import read
 from hierarchy.description.model import Model
 from hierarchy.errors import ModelError, choices
+from hierarchy.families.turning import may_turn
 from hierarchy.methods.collapsed import Collapsed, NotAdapted
 from hierarchy.methods.empirical import Empirical
 from hierarchy.methods.exact import Exact
@@ -168,5 +169,7 @@ def _collapsed_is_quicker(job: Job) -> bool:
     if job.integrator.closed_form and (job.model.theta or dimensions <= 4) and dimensions <= 12:
         return True
     collapsed = 2e-4 * job.integrator.cost() * max(dimensions / 2, 1) ** 2
+    if may_turn(job.model):
+        collapsed *= 4
     nuts = 5 + 5e-4 * min(len(job.design), 10 * len(job.design.individuals))
     return dimensions <= 12 and (collapsed < nuts or job.size(individuals=True) > MAX_VALUES)

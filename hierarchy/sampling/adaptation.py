@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from hierarchy import ops
+from hierarchy.sampling.chain import log_mean
 from hierarchy.sampling.mixture import Mixture
 
 type LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -23,6 +24,9 @@ COMPONENTS = 5
 FREEDOM = 6.0
 SCOUT_PRIOR_POWER = 0.25
 MAX_ROUNDS = 80
+_SEARCHES_PER_HUMP = 8
+"""So many in a row must find nothing new. One of several equal humps then escapes in 1 of 250."""
+_MAX_SEARCHES = 200
 _CONFLICT = 4.0
 """With no conflict, the best log likelihood is ½ a dimension above its posterior mean."""
 
@@ -92,6 +96,7 @@ class Adaptation:
         self._good: list[tuple[np.ndarray, np.ndarray]] = []
         self._scouted = self._followed = False
         self._best_likelihood, self._conflict = -np.inf, 0.0
+        self._log_mass = -np.inf
         self._patches: dict[Mixture, float] = {}
         """Each with the share of the posterior that it has been found to cover."""
 
@@ -141,6 +146,33 @@ class Adaptation:
             return self._rounds(good_rounds, MAX_ROUNDS)
         return settled
 
+    @ops.quietly
+    def survey(self, centre: np.ndarray, spread: np.ndarray) -> bool:
+        """Local searches from all over the prior patch in the humps that the body has let go."""
+        spread = np.where(np.isfinite(spread), spread, np.abs(self.body.overall()[0] - centre) + 1)
+        humps, idle = [(self._log_mass, self.body)], 0
+        for count in range(_MAX_SEARCHES):
+            if count % 2 == 0:
+                move = spread * self.rng.standard_normal(self.size)
+            start = Mixture.single(centre + (-1) ** count * move, np.diag(spread**2) / 25, FREEDOM)
+            search, idle = Adaptation(self.log_density, start, self.rng), idle + 1
+            search.batch //= 2
+            if search._rounds(1, MAX_ROUNDS):
+                peak = search.body.centres[[search.body.shares.argmax()]].T
+                covered = max(hump.log_density(peak)[0] for _, hump in humps)
+                if covered < search.body.log_density(peak)[0] - 4 - self.size:
+                    humps.append((search._log_mass, search.body))
+                    idle = 0
+            least = max(mass for mass, _ in humps) - 10
+            weighty = [hump for mass, hump in humps if mass > least]
+            if idle >= _SEARCHES_PER_HUMP * len(weighty):
+                break
+        if weighty == [self.body]:
+            return True
+        self._patches |= dict.fromkeys(weighty, 1 / (len(weighty) + 1))
+        self._good.clear()
+        return self.settle()
+
     def _rounds(self, good_rounds: int, most: int) -> bool:
         for _ in range(most):
             self.learn(self.sample(self.batch, 0.15))
@@ -183,7 +215,7 @@ class Adaptation:
         self.scout = _moments(sample.points, weights, self.scout)
 
         weights, whole = tempered(logs, 0.1 * self.batch)
-        valid = np.isfinite(logs)
+        valid, self._log_mass = np.isfinite(logs), log_mean(logs)[0]
         self._best_likelihood = max(self._best_likelihood, sample.log_likelihood[valid].max())
         self._conflict = self._best_likelihood - weights[valid] @ sample.log_likelihood[valid]
         if self._patches:

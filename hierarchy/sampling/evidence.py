@@ -101,9 +101,9 @@ def _weighted(posterior: Posterior, points: np.ndarray) -> Evidence | None:
     if np.ptp(points, axis=0).all() and len(points) > 10 * space.size:
         starts.append(Mixture.single(points.mean(axis=0), np.atleast_2d(np.cov(points.T)), 6))
     start = Mixture.of(*((1, part) for part in starts))
-    adaptation = Adaptation(posterior.log_parts, start, posterior.rng)
-    for _ in range(2):
-        if not adaptation.settle():
+    adaptation = posterior.adaptation = Adaptation(posterior.log_parts, start, posterior.rng)
+    for settle in (posterior.settle, adaptation.settle):
+        if not settle():
             break
         sample = adaptation.sample(_IMPORTANCE_DRAWS, 0.05)
         if pareto_k(sample.log_weights()) <= _FINITE_VARIANCE:

@@ -6,6 +6,7 @@ import numpy as np
 
 from hierarchy.errors import ModelError, listing
 from hierarchy.families import Integrator
+from hierarchy.families.turning import may_turn
 from hierarchy.laws.supports import Positive
 from hierarchy.laws.values import LARGEST_LOG
 from hierarchy.sampling import propriety
@@ -72,7 +73,7 @@ class Posterior:
             self.adaptation.patch(self._last)
             self.adaptation.learn(self._last)
             self.adaptation.batch *= 2
-        if not self.adaptation.settle():
+        if not (self.adaptation.settle() if self._last else self.settle()):
             return None
         thinning = min(thinning, MAX_THINNING)
         sample = self._last = self.adaptation.sample(chains * (draws * thinning + WARMUP), 0.05)
@@ -81,6 +82,13 @@ class Posterior:
         points = sample.points.T[held]
         self._check_representable(points, sample.log_likelihood[held])
         return Run(points, pareto_k(logs), *log_mean(logs))
+
+    def settle(self) -> bool:
+        """Adapts the proposal, to every hump if the description allows for several."""
+        settled = self.adaptation.settle()
+        if settled and may_turn(self.space.model):
+            return self.adaptation.survey(*self.space.guess())
+        return settled
 
     def _approach(self) -> None:
         """The first rounds look far and wide, where exact values are dear and not needed."""

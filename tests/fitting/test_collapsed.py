@@ -8,10 +8,10 @@ import awkward
 import numpy as np
 import pytest
 from awkward_cases import Problem, log_multinomial, over_rows
-from helpers import LECTURE, assert_mean, fitted, one_row_each
+from helpers import LECTURE, fitted, one_row_each
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import hierarchy as hy
 from hierarchy.methods import collapsed
@@ -81,24 +81,6 @@ def test_hard_posteriors_match_brute_force_for_forty_seeds(name):
 @pytest.mark.parametrize("number", [*range(9), 467, 797, 1665, 1712])
 def test_awkward_fits_are_right(number):
     assert awkward.verdict(number) == "right"
-
-
-@pytest.mark.parametrize("narrow", [0.06, 0.5])
-@pytest.mark.parametrize(("count", "se"), [(2, 1e-7), (12, 1e-7), (40, 1e-7), (40, 1e-4)])
-def test_a_hump_down_a_funnel_far_from_the_prior_is_found(count, se, narrow):
-    noise, v = np.random.default_rng(0).normal(0, se, count), np.linspace(-30, 8, 3801)
-    variance = np.exp(2 * v) + se**2
-    within = (count - 1) * np.log(variance) + count * noise.var() / variance
-
-    def surplus(mean):
-        between = stats.norm.logpdf(mean, 0, np.sqrt(1 + variance / count))
-        return special.softmax(half_cauchy(v) - within / 2 + between)[v < -1].sum() - narrow
-
-    x = optimize.brentq(surplus, 0, 100) + noise - noise.mean()
-    model = HARD["two humps"].model.replace(m=hy.Normal(0, 1), x=hy.Normal("theta", se))
-    fit = fitted(model, one_row_each(x=x))
-    assert fit.method == "collapsed"
-    assert_mean(np.log(fit.idata["posterior"]["s"]) < -1, narrow)
 
 
 def test_brute_force_rejects_the_fit_of_another_prior():

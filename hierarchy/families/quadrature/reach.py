@@ -2,14 +2,9 @@
 
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Call, Name, Node, Number
+from hierarchy.families.turning import HEAVY_TAILED, MONOTONE, signed
 from hierarchy.laws import TABLE
-from hierarchy.laws.supports import REAL, Positive
 
-_MONOTONE = {
-    "+", "-", "*", "/", "negative", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf",
-    "invlogit", "logit", "invprobit", "probit", "softplus", "tanh", "softmax",
-}  # fmt: skip
-_KEEP_SIGNS = {"+", "-", "*", "/", "negative", "expm1", "erf", "tanh"}
 _BOUNDS = ("lower", "upper", "m", "n")
 
 
@@ -37,7 +32,7 @@ def moving_bounds(model: Model) -> bool:
 def bumpy(model: Model, most_rows: int) -> bool:
     """Whether each row, or each part of a mixture, may give the likelihood a hump of its own."""
     names = {part.name for entry in model.outcomes for part in entry.distribution.within()}
-    return "Mixture" in names or (most_rows > 1 and bool(names & {"StudentT", "Cauchy"}))
+    return "Mixture" in names or (most_rows > 1 and bool(names & HEAVY_TAILED))
 
 
 def _mentions(model: Model, node: Node) -> int:
@@ -52,26 +47,11 @@ def _mentions(model: Model, node: Node) -> int:
     match node:
         case Call("where") if not counts[0]:
             return max(counts)
-        case Call("/", (_, below)) if counts[1] and _signed(model, below):
+        case Call("/", (_, below)) if counts[1] and signed(model, below):
             return 2
         case Call("**", (base, power)):
-            law = TABLE.get(theta.distribution.name)
-            signed = model.resolved(base) != Name(theta.name) or not isinstance(
-                law and law.support, Positive
-            )
-            return 2 if counts[0] and (signed or not isinstance(power, Number)) else sum(counts)
-        case Call(function) if function not in _MONOTONE:
+            plain = model.resolved(base) == Name(theta.name) and not signed(model, base)
+            return 2 if counts[0] and not (plain and isinstance(power, Number)) else sum(counts)
+        case Call(function) if function not in MONOTONE:
             return 2
     return sum(counts)
-
-
-def _signed(model: Model, node: Node) -> bool:
-    """Whether a θ on the whole real line can carry this expression through 0."""
-    (theta,) = model.theta
-    match model.resolved(node):
-        case Name(theta.name):
-            law = TABLE.get(theta.distribution.name)
-            return law is not None and law.support is REAL
-        case Call(function, arguments) if function in _KEEP_SIGNS:
-            return any(_signed(model, argument) for argument in arguments)
-    return False

@@ -1,0 +1,68 @@
+"""Posteriors of γ with several humps, whose shares and evidence follow from symmetry or a grid."""
+
+import humps
+import numpy as np
+import pytest
+from helpers import assert_mean, fitted, one_row_each
+
+import hierarchy as hy
+from hierarchy.families.turning import may_turn
+
+EITHER, SPREAD = hy.Normal(0, 3), hy.HalfNormal(1)
+
+
+@pytest.mark.parametrize("narrow", [0.06, 0.5])
+@pytest.mark.parametrize(("count", "se"), [(2, 1e-7), (12, 1e-7), (40, 1e-7), (40, 1e-4)])
+def test_a_hump_down_a_funnel_far_from_the_prior_is_found(count, se, narrow):
+    prior, log_prior = humps.PRIORS[0]
+    x = humps.estimates(count, se, log_prior, narrow, np.random.default_rng(0))
+    fit = humps.fitted(prior, se, x, seed=1)
+    assert fit.method == "collapsed"
+    assert_mean(np.log(fit.idata["posterior"]["s"]) < -1, narrow)
+
+
+def squared(prior):
+    return hy.Model(
+        group={"m": prior, "s": SPREAD},
+        individual={"theta": hy.Normal("m * m", "s")},
+        observed={"x": hy.Normal("theta", 0.01)},
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_both_signs_are_sampled_and_both_count_in_the_evidence(seed):
+    table = one_row_each(x=np.random.default_rng(0).normal(4, 0.05, 40))
+    both, one = (fitted(squared(prior), table, seed) for prior in (EITHER, hy.HalfNormal(3)))
+    assert_mean(both.idata["posterior"]["m"] > 0, 0.5)
+    error = np.hypot(both.log_evidence_error, one.log_evidence_error)
+    assert abs(both.log_evidence - one.log_evidence) < 5 * error
+
+
+def test_the_parts_of_a_mixture_are_sampled_in_either_order():
+    parts = [hy.Normal("a", "s"), hy.Normal("b", "r")]
+    model = hy.Model(
+        group={"a": EITHER, "b": EITHER, "s": SPREAD, "r": SPREAD, "w": hy.Beta(2, 2)},
+        observed={"x": hy.Mixture("[w, 1 - w]", parts)},
+    )
+    x = np.random.default_rng(0).normal(np.repeat([-2, 2], [20, 10]), 0.1)
+    posterior = fitted(model, one_row_each(x=x), method="collapsed").idata["posterior"]
+    assert_mean(posterior["a"] > posterior["b"], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "turns"),
+    [
+        (hy.Normal("a + s * b", "s ** -2"), False),
+        (hy.Normal("exp(a) * b if dose > 1 else a", 1), False),
+        (hy.StudentT(3, "a", "s"), False),
+        (hy.StudentT(3, "a", 0.1), True),
+        (hy.Normal("a * b", 1), True),
+        (hy.Normal("abs(a)", 1), True),
+        (hy.Normal("(s - 1) ** 2", 1), True),
+        (hy.Normal("sin(s * dose)", 1), True),
+        (hy.Normal("1 / a", 1), True),
+    ],
+)
+def test_the_search_is_made_where_the_description_allows_for_humps(likelihood, turns):
+    model = hy.Model(group={"a": EITHER, "b": EITHER, "s": SPREAD}, observed={"x": likelihood})
+    assert may_turn(model) == turns
