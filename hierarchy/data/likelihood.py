@@ -9,7 +9,7 @@ from hierarchy.data.design import Design
 from hierarchy.data.merging import Rows, merged, observed_rows
 from hierarchy.data.scope import Site, Values
 from hierarchy.data.sequences import Sequences
-from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.description.entries import INDIVIDUAL, SHARED
 from hierarchy.description.model import Model
 from hierarchy.description.own import SequentialLikelihood
 
@@ -17,7 +17,8 @@ from hierarchy.description.own import SequentialLikelihood
 class Likelihood:
     """`blocks` has one member for each outcome, with a `site` and a `log_density` along it."""
 
-    def __init__(self, model: Model, design: Design) -> None:
+    def __init__(self, model: Model, design: Design, apart: bool = True) -> None:
+        """Unless individuals are kept `apart`, it has fewer rows and gives `total` alone."""
         self.design = design
         self._whole: list[Rows | Sequences] = [
             Sequences(model, design, entry)
@@ -25,7 +26,7 @@ class Likelihood:
             else observed_rows(model, design, entry)
             for entry in model.outcomes
         ]
-        self.blocks = [merged(b) if isinstance(b, Rows) else b for b in self._whole]
+        self.blocks = [merged(b, apart) if isinstance(b, Rows) else b for b in self._whole]
         self.width = sum(len(block.site) for block in self.blocks)
         self.rows = sum(block.x.size for block in self.blocks)
 
@@ -40,6 +41,12 @@ class Likelihood:
         """log P(x_k | everything), with the axes (*batch, individuals)."""
         parts = (sum_within(b.log_density(values), b.site, INDIVIDUAL) for b in self.blocks)
         return sum(parts, self.constants)
+
+    @ops.quietly
+    def total(self, values: Values) -> np.ndarray:
+        """The sum over individuals, with the axes (*batch)."""
+        parts = (sum_within(b.log_density(values), b.site, SHARED)[..., 0] for b in self.blocks)
+        return sum(parts, self.constants.sum())
 
 
 def sum_within(values: np.ndarray, site: Site, level: str) -> np.ndarray:

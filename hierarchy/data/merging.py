@@ -119,17 +119,19 @@ def inputs(
     return [found[key] for key in sorted(found)]
 
 
-def merged(rows: Rows) -> Rows:
+def merged(rows: Rows, apart: bool = True) -> Rows:
     """Fewer rows, in order of individual, with the same `log_density` in each individual.
 
     Rows with equal arguments become one row at their mean where the kernel is linear in x, and two
     at their mean ± sd where it is quadratic. Otherwise only equal rows merge. The merged rows'
-    `constants` mean nothing: take those from the rows as they came.
+    `constants` mean nothing: take those from the rows as they came. Unless `apart`, the rows of
+    different individuals merge too, and only the sum over all of them is kept.
     """
     dist = rows.entry.distribution
     sufficient = TABLE[dist.name].sufficient if dist.name in TABLE and rows._separable else None
     keys = inputs(rows.model, rows.site, rows.entry.nodes)
-    keys = [rows.individuals, *(key for key in keys if key is not rows.individuals)]
+    if apart:
+        keys = [rows.individuals, *(key for key in keys if key is not rows.individuals)]
     codes, first = distinct(keys if sufficient else [*keys, rows.x], len(rows.x))
     if len(first) == len(rows.x):
         return rows.subset(first)

@@ -15,19 +15,29 @@ from hierarchy.laws import Law
 class Pooled(Integrator):
     def __init__(self, model: Model, design: Design) -> None:
         self.model, self.design = model, design
-        self.likelihood = Likelihood(model, design)
-        self._of_group: dict[int | None, Likelihood] = {None: self.likelihood}
+        self._of_group: dict[int | None, Likelihood] = {}
+
+    def _of(self, individuals: np.ndarray, apart: bool) -> Likelihood:
+        part, _ = restricted(self.design, rows_of(self.design, individuals))
+        return Likelihood(self.model, part, apart)
+
+    def _together(self, group: int | None) -> Likelihood:
+        if group not in self._of_group:
+            self._of_group[group] = self._of(self.members(group), apart=False)
+        return self._of_group[group]
 
     def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
-        if group not in self._of_group:
-            part, _ = restricted(self.design, rows_of(self.design, self.members(group)))
-            self._of_group[group] = Likelihood(self.model, part)
-        own = self._of_group[group]
-        return over_draws(lambda some: _each(own, some).sum(axis=1), gamma, own.width)
+        own = self._together(group)
+        return over_draws(lambda some: own.total(some) + _zeros(some), gamma, own.width)
 
     def pointwise(self, gamma: Values, individuals: np.ndarray | None = None) -> np.ndarray:
-        chosen, everyone = self.chosen(individuals), self.likelihood
-        return over_draws(lambda some: _each(everyone, some)[:, chosen], gamma, everyone.width)
+        kept, place = np.unique(self.chosen(individuals), return_inverse=True)
+        own = self._of(kept, apart=True)
+        return over_draws(
+            lambda some: own.by_individual(some)[..., place] + _zeros(some)[:, None],
+            gamma,
+            own.width,
+        )
 
     def conditional(self, gamma: Values, individuals: np.ndarray | None = None) -> dict[str, Law]:
         return {}
@@ -45,9 +55,9 @@ class Pooled(Integrator):
         return self.members(None), self.members(None)
 
     def cost(self) -> float:
-        return self.likelihood.width
+        return self._together(None).width
 
 
-def _each(likelihood: Likelihood, gamma: Values) -> np.ndarray:
-    each = likelihood.by_individual(gamma)
-    return np.broadcast_to(each, (parallel.draw_count(gamma), each.shape[-1]))
+def _zeros(gamma: Values) -> np.ndarray:
+    """One for each draw, since a likelihood that uses no unknown has no axis of draws."""
+    return np.zeros(parallel.draw_count(gamma))

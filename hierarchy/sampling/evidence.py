@@ -64,10 +64,10 @@ def estimate(
         positions = np.arange(parallel.draw_count(values)).reshape(chains, -1)
         first_halves = np.array_split(positions, 2, axis=1)[0].ravel()
         whole = Dequantised(model, design, values, first_halves, rng)
-        likelihood = Likelihood(model, design)
+        likelihood = Likelihood(model, design, apart=False)
 
         def total(some: Values) -> np.ndarray:
-            return over_draws(lambda v: likelihood.by_individual(v).sum(-1), some, likelihood.width)
+            return over_draws(likelihood.total, some, likelihood.width)
 
         return _bridged(whole, total, _points(whole, values), chains, rng)
     if not model.gamma:
