@@ -16,7 +16,7 @@ from hierarchy.analysis.expectation import (
     probability,
 )
 from hierarchy.analysis.finding import seed_of
-from hierarchy.data.scope import Scope
+from hierarchy.data.scope import Scope, Values
 from hierarchy.description.entries import GROUP
 from hierarchy.description.nodes import Name, Node
 from hierarchy.description.parser import as_node
@@ -134,47 +134,46 @@ def ranks(
     levels, sign = np.array([low, 0.5, high]), 1 if ascending else -1
     rng = np.random.default_rng(seed_of(fit, seed))
     fields = fit.design.parent(GROUP) * within_groups
-    kept = seed is None and all(entry.name in fit.values for entry in fit.model.theta)
+    stored = quantity.stored or (
+        seed is None and all(e.name in fit.values for e in fit.model.theta)
+    )
+
+    def drawn(members: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        gamma = parallel.some(fit.gamma, draws)
+        if stored:
+            theta: Values = {
+                e.name: fit.values[e.name][np.ix_(draws, members)] for e in fit.model.theta
+            }
+        else:
+            theta = quantity.theta(gamma, members, len(draws), rng)
+        return quantity.evaluate(gamma, theta, individual_site(fit, members), (len(draws),))
+
     table, quantiles = np.empty((3, len(fields)), int), None
     for field in np.unique(fields):
         members = np.flatnonzero(fields == field)
         if quantity.stored or len(members) * quantity.draws <= _RANKED_VALUES:
-            theta = (
-                quantity.stored_theta(members)
-                if kept
-                else quantity.theta(fit.gamma, members, quantity.draws, rng)
-            )
-            site = individual_site(fit, members)
-            drawn = quantity.evaluate(fit.gamma, theta, site, (quantity.draws,))
-            table[:, members] = _ranked(drawn, sign, levels)
+            table[:, members] = _ranked(drawn(members, np.arange(quantity.draws)), sign, levels)
             continue
         if quantiles is None:
             quantiles = sign * np.array(
                 quantity.each(lambda b, _: [*map(b.quantile, levels[::sign])])
             )
         count = int(np.clip(_FIELD_VALUES // len(members), 16, quantity.draws))
+        spaced = np.arange(count) * quantity.draws // count
         rivals = (
-            np.sort(sign * _field(quantity, members, draw, rng))
-            for draw in np.arange(count) * quantity.draws // count
+            np.sort(sign * values)
+            for part in parallel.slices(count, len(members), _FIELD_VALUES)
+            for values in drawn(members, spaced[part])
         )
         table[:, members] = _placed(quantiles[:, members], rivals, levels)
     columns = {"median": table[1], "lower": table[0], "upper": table[2]}
     return pd.DataFrame(columns, individual_index(fit))
 
 
-def _field(
-    quantity: IndividualQuantity, members: np.ndarray, draw: int, rng: np.random.Generator
-) -> np.ndarray:
-    """One draw of everyone's value, at one draw of γ."""
-    fit, gamma = quantity.fit, parallel.some(quantity.gamma, slice(draw, draw + 1))
-    theta = quantity.theta(gamma, members, 1, rng)
-    return quantity.evaluate(gamma, theta, individual_site(fit, members), (1,))[0]
-
-
 def _ranked(drawn: np.ndarray, sign: int, levels: np.ndarray) -> np.ndarray:
     """Quantiles of the ranks in (draws, individuals). Those who tie could hold any of theirs.
 
-    SciPy's rankdata would sort once for each end of a tie, and takes four times as long.
+    SciPy's rankdata would sort once for each end of a tie, on one thread.
     """
     draws, count = drawn.shape
     first, last = ends = np.empty((2, draws, count), np.int32)

@@ -137,13 +137,11 @@ class IndividualQuantity:
         self, gamma: Values, individuals: np.ndarray, count: int, rng: np.random.Generator
     ) -> Values:
         """Joint draws of these individuals' unknowns, for each of `count` draws of γ."""
+        fit = self.fit
         if self.stored:
-            return self.stored_theta(individuals)
-        assert self.fit.integrator
-        return self.fit.integrator.draw(gamma, rng, count, individuals)
-
-    def stored_theta(self, individuals: np.ndarray) -> Values:
-        return {e.name: self.fit.values[e.name].take(individuals, 1) for e in self.fit.model.theta}
+            return {entry.name: fit.values[entry.name][:, individuals] for entry in fit.model.theta}
+        assert fit.integrator
+        return fit.integrator.draw(gamma, rng, count, individuals)
 
     def belief(self, batch: Batch) -> Belief:
         fit, entry, chosen = self.fit, self.single, batch.individuals
