@@ -262,9 +262,10 @@ def trial(
         design = replace(design, outcomes={e.name: values[e.name][0] for e in model.outcomes})
         sweep = Sweep(model, design, case.step, interweave=NonCentred in case.uses)
         inexact = {name for name, step in sweep.steps.items() if step != "exact"}
-        if inexact != set(case.inexact) or set(case.uses) - set(map(type, sweep.moves)):
+        moves = [*sweep.moves, *sweep.carrying]
+        if inexact != set(case.inexact) or set(case.uses) - set(map(type, moves)):
             return 0.0, f"the steps, {sweep.steps}, which are not those to be tested"
-        for move in sweep.moves:
+        for move in moves:
             if wrong and move.own.entry.name == wrong[0] and type(move) is wrong[1].__base__:
                 move.__class__ = wrong[1]
         values |= swept(sweep, values, rng)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hierarchy import ops
-from hierarchy.backend.latent import Child, Latent, children
+from hierarchy.backend.latent import Child, Held, Latent, children
 from hierarchy.backend.lattice import POINTS, Lattice
 from hierarchy.data.likelihood import sum_within
 from hierarchy.data.merging import placeholders
@@ -21,10 +21,10 @@ from hierarchy.laws import Law
 from hierarchy.laws.supports import REAL
 
 _WORTHWHILE = 0.3
-"""A draw outlasts tuning if its mean squared jump is this much of that of all the other steps."""
+"""A draw outlasts tuning with this share of its own and the plain draw's squared jumps."""
 
-_MEMORY = 0.99
-"""How much of the record of those jumps is kept at each sweep."""
+_FORGETTING = 0.01
+"""The weight of each sweep in the running mean of that share."""
 
 _COLLINEAR = 0.5
 """`Offsetting` is tried if others can undo this share of an unknown's effect."""
@@ -33,17 +33,25 @@ _COLLINEAR = 0.5
 class Carrying(Lattice):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._left_at: np.ndarray | None = None
-        self._jumps = np.zeros((2, self.own.shape[0]))
+        self._plain = np.zeros(self.own.shape[0])
+        self._progress = np.full(self.own.shape[0], 0.5)
 
-    def tune(self, share: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
-        super().tune(share, start, end)
-        start, end = (np.atleast_3d(x)[..., self.coordinate] for x in (start, end))
-        if self._left_at is not None:
-            latest = np.square([end - start, start - self._left_at]).sum(axis=1)
-            here, elsewhere = self._jumps = _MEMORY * self._jumps + latest
-            self.worthwhile = bool(np.any(here >= _WORTHWHILE * elsewhere))
-        self._left_at = end
+    @property
+    def worthwhile(self) -> bool:
+        return bool(self._progress.max() >= _WORTHWHILE)
+
+    def _jumps(self, before: Held, after: Held) -> np.ndarray:
+        change = after[self.own.entry.name] - before[self.own.entry.name]
+        return np.square(np.atleast_3d(change)[..., self.coordinate]).sum(axis=0)
+
+    def compare_with(self, before: Held, after: Held) -> None:
+        """Notes what this sweep's plain draws did."""
+        self._plain = self._jumps(before, after)
+
+    def tune(self, share: np.ndarray, before: Held, after: Held) -> None:
+        super().tune(share, before, after)
+        own = self._jumps(before, after)
+        self._progress += _FORGETTING * (np.nan_to_num(own / (own + self._plain)) - self._progress)
 
 
 class NonCentred(Carrying):

@@ -35,8 +35,6 @@ class Lattice:
             must lie within one of its own.
     """
 
-    worthwhile = True
-
     def __init__(
         self,
         own: Latent,
@@ -75,7 +73,7 @@ class Lattice:
             units = latent.site.units(level)
             new[latent.entry.name] = points[chosen[:, units], chains, np.arange(len(units))]
         if self.tuning:
-            self.tune(np.fmin(weights[0] / ends[-1], 1), held[name], new[name])
+            self.tune(np.fmin(weights[0] / ends[-1], 1), held, new)
         return new
 
     def place(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -102,6 +100,6 @@ class Lattice:
             logs += sum_within(child.log_density(values), child.site, level)
         return tried, np.fmax(logs, -np.inf)
 
-    def tune(self, share: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
+    def tune(self, share: np.ndarray, before: Held, after: Held) -> None:
         """The chains share one spacing for each unit."""
         self.log_spacing += _SHARE - share.mean(axis=0)

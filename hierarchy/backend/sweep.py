@@ -41,7 +41,8 @@ class Sweep:
 
     Attributes:
         steps: the name of the step that draws each unknown given the others.
-        moves: all but PyMC's steps, from the lowest level up, and then the interweaving.
+        moves: those steps, from the lowest level up, except PyMC's.
+        carrying: the interweaving draws, which follow them.
     """
 
     @ops.quietly
@@ -54,24 +55,23 @@ class Sweep:
         everything: list[Child] = [*self.latents.values(), *self.likelihood.blocks]
         self.steps = dict.fromkeys(self.latents, "")
         self.moves: list[Move] = []
-        carrying: list[Move] = []
+        self.carrying: list[Carrying] = []
         for name, own in reversed(self.latents.items()):
             self.steps[name], moves = _assigned(own, everything, step)
             self.moves += moves
             if interweave and own.size <= MAX_ONE_BY_ONE:
-                carrying += interweaving(own, everything)
-        self.moves += carrying
+                self.carrying += interweaving(own, everything)
         self.delegated: Delegated | None = None
 
     def natural(self, held: Held) -> Values:
         return {name: self.latents[name].value(x) for name, x in held.items()}
 
-    def worthwhile(self) -> list[Move]:
-        return [move for move in self.moves if not isinstance(move, Lattice) or move.worthwhile]
+    def worthwhile(self) -> list[Carrying]:
+        return [move for move in self.carrying if move.worthwhile]
 
     def interwoven(self) -> list[str]:
         """The unknowns whose carrying draws the last run kept."""
-        kept = {m.own for m in self.worthwhile() if isinstance(m, Carrying)}
+        kept = {move.own for move in self.worthwhile()}
         return [name for name, own in self.latents.items() if own in kept]
 
     def seconds(self, chains: int) -> float:
@@ -82,7 +82,7 @@ class Sweep:
         trials = sum(block.lengths[0] for block in blocks if isinstance(block, Sequences))
         ours = sum(
             3e-4 + 5e-5 * trials + density * (POINTS if isinstance(move, Lattice) else 2)
-            for move in self.worthwhile()
+            for move in (*self.moves, *self.worthwhile())
         )
         evaluations = 60 * ("nuts" in self.steps.values()) + sum(
             {"slice": 7, "metropolis": 2}.get(step, 0) * sizes[name]
@@ -143,31 +143,42 @@ class _Sweeps(ConditionalStep):
     def __init__(self, vars: Any, sweep: Sweep, thinning: int) -> None:
         super().__init__(vars, self._swept)
         self.sweep, self.thinning, self.count = sweep, thinning, count(1)
-        self.lattices = [move for move in sweep.moves if isinstance(move, Lattice)]
         self.delegated = [sweep.delegated] if sweep.delegated else []
-        self.moves = [*sweep.moves, *self.delegated]
+        self.carrying = sweep.carrying
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        for lattice in self.lattices:
-            lattice.tuning = True
+        self._set_tuning(True)
         for steps in self.delegated:
             steps.restart(self.rng, tune, draws)
 
     def stop_tuning(self) -> None:
-        for lattice in self.lattices:
-            lattice.tuning = False
+        self._set_tuning(False)
+        self.carrying = self.sweep.worthwhile()
         for steps in self.delegated:
             steps.stop_tuning()
-        self.moves = [*self.sweep.worthwhile(), *self.delegated]
+
+    def _set_tuning(self, tuning: bool) -> None:
+        self.tune = tuning
+        for move in (*self.sweep.moves, *self.sweep.carrying):
+            if isinstance(move, Lattice):
+                move.tuning = tuning
 
     def _swept(self, held: Held, rng: np.random.Generator) -> Held:
         values = self.sweep.natural(held)
-        for _ in range(self.thinning):
-            for move in self.moves:
+
+        def make(*moves: Move) -> None:
+            for move in moves:
                 new = move(held, values, rng)
-                held |= new
-                values |= self.sweep.natural(new)
+                held.update(new)
+                values.update(self.sweep.natural(new))
+
+        for _ in range(self.thinning):
+            before = dict(held)
+            make(*self.sweep.moves, *self.delegated)
+            for move in self.carrying if self.tune else ():
+                move.compare_with(before, held)
+            make(*self.carrying)
             if next(self.count) % _CHECK_EVERY == 0:
                 for own in self.sweep.latents.values():
                     own.check_spread(values)

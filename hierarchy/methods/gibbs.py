@@ -47,7 +47,7 @@ class Gibbs(Method):
 
     name = "gibbs"
     step: str = "auto"
-    tune: int = 500
+    tune: int = 250
     runs: int = 4
     interweave: bool = True
 
