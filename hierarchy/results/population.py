@@ -27,7 +27,7 @@ from hierarchy.laws.real import Normal
 from hierarchy.laws.supports import OpenUnit, Positive
 from hierarchy.laws.values import Value
 from hierarchy.laws.wrappers import invert
-from hierarchy.results.beliefs import solve
+from hierarchy.results import beliefs
 
 _NODES, _FINE_NODES = 61, 3001
 _MANY_CONTEXTS = 128
@@ -37,12 +37,11 @@ _EXACT_VALUES = 20_000_000
 @cache
 def _normal_scores(dimensions: int, fine: bool) -> tuple[np.ndarray, np.ndarray]:
     """Nodes (nodes, dimensions) and weights for an expectation over standard normal scores."""
-    if dimensions <= 1:
-        scores = (
-            np.linspace(-7.5, 7.5, _FINE_NODES if fine else _NODES) if dimensions else np.zeros(1)
-        )
-        weights = np.exp(-(scores**2) / 2)
-        return scores[:, None], weights / weights.sum()
+    if not dimensions:
+        return np.zeros((1, 1)), np.ones(1)
+    if dimensions == 1:
+        count = _FINE_NODES if fine else _NODES
+        return beliefs.scores(count)[:, None], beliefs.score_weights(count)
     from scipy.stats import qmc
 
     # Mirrored and whitened, these points are exact for the moments of anything linear.
@@ -241,7 +240,7 @@ class PopulationOf:
             return mixed(law.cdf(x))
 
         if np.isfinite(sd).all() and not law.support.discrete:
-            return solve(cdf, 0.5, mean, sd, (mean - sd, mean + sd))[:, 0]
+            return beliefs.solve(cdf, 0.5, mean, sd, (mean - sd, mean + sd))[:, 0]
         medians = np.broadcast_to(law.ppf(0.5), shape)
         low, high = medians.min(axis=(0, 2))[:, None], medians.max(axis=(0, 2))[:, None]
         return invert(cdf, 0.5, low, high, steps=24)[:, 0]
