@@ -20,6 +20,7 @@ from hierarchy.families.quadrature.tabulated import Tabulated
 from hierarchy.laws import Law
 
 _ADAPTIVE_PAIRS = 4096
+_PAIRS_IN_MEMORY = 2**22
 _FEW_ROWS = 8
 _STAND_INS = 48
 _ADAPTIVE_COST = 60
@@ -142,7 +143,7 @@ class Quadrature(Integrator):
     def total(self, gamma: Values, group: int | None = None) -> np.ndarray:
         individuals, counts, constant = self._kinds(group)
         total = np.full(parallel.draw_count(gamma), constant)
-        for part in parallel.slices(len(individuals), len(total), 2**22):
+        for part in parallel.slices(len(individuals), len(total), _PAIRS_IN_MEMORY):
             logs = self._log_marginals(gamma, individuals[part])
             total += np.einsum("k,ks->s", counts[part], logs)
         return np.fmax(total, -np.inf)
@@ -190,7 +191,9 @@ class Quadrature(Integrator):
         rule = adaptive.Rule.joined([rule for _, (rule, _) in found])[order]
         # One number of nodes serves all pairs: as many as the hardest needs, within a budget.
         needed = max(2 * adaptive.FIRST_NODES - 1, *(nodes for _, (_, nodes) in found))
-        nodes = min(needed, max(2**22 // len(integrand) | 1, 2 * adaptive.FIRST_NODES - 1))
+        nodes = min(
+            needed, max(_PAIRS_IN_MEMORY // len(integrand) | 1, 2 * adaptive.FIRST_NODES - 1)
+        )
         rows = max(int(self.problem.rows.mean()), 1)
         tables = parallel.each(
             lambda part: adaptive.tabulate(integrand.subset(part), rule[part], nodes),
@@ -211,31 +214,29 @@ class Quadrature(Integrator):
         individuals: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         chosen = self.chosen(individuals)
-        if parallel.draw_count(gamma) < count:
-            return {self._name: self._draw_at_one(gamma, rng, count, chosen)}
-        logs, grids = self._on_grids(gamma, chosen)
-        theta = np.full(logs.shape, np.nan)
+        theta, at_one = np.empty((count, len(chosen))), parallel.draw_count(gamma) < count
+        for part in parallel.slices(len(chosen), count, 2**16 if at_one else _PAIRS_IN_MEMORY):
+            if at_one:
+                levels = rng.random((count, 1, part.stop - part.start))
+                theta[:, part] = self.conditional(gamma, chosen[part])[self._name].ppf(levels)[:, 0]
+            else:
+                theta[:, part] = self._drawn(gamma, rng, chosen[part]).T
+        return {self._name: theta}
+
+    def _drawn(self, gamma: Values, rng: np.random.Generator, chosen: np.ndarray) -> np.ndarray:
+        """(individuals, draws): from the grids, and from its own nodes for each pair they leave."""
+        theta, grids = self._on_grids(gamma, chosen)
         for at, grid in grids:
-            theta[at] = grid.data.value(grid.draw(~np.isnan(logs[at]), rng).T).value.T
-        who, draws = np.divmod(np.flatnonzero(np.isnan(theta)), count)
+            theta[at] = grid.data.value(grid.draw(~np.isnan(theta[at]), rng).T).value.T
+        who, draws = np.divmod(np.flatnonzero(np.isnan(theta)), theta.shape[1])
         levels = rng.random(len(who))
 
         def invert(integrand: Integrand, table: Table, at: np.ndarray) -> np.ndarray:
             return Tabulated(integrand, table, (len(at),)).ppf(levels[at])
 
-        for at, values in self._adaptively(
-            invert, Integrand(self.problem, gamma, draws, chosen[who])
-        ):
+        rest = Integrand(self.problem, gamma, draws, chosen[who])
+        for at, values in self._adaptively(invert, rest):
             theta[who[at], draws[at]] = values
-        return {self._name: np.ascontiguousarray(theta.T)}
-
-    def _draw_at_one(
-        self, gamma: Values, rng: np.random.Generator, count: int, chosen: np.ndarray
-    ) -> np.ndarray:
-        theta = np.empty((count, len(chosen)))
-        for part in parallel.slices(len(chosen), count):
-            levels = rng.random((count, 1, part.stop - part.start))
-            theta[:, part] = self.conditional(gamma, chosen[part])[self._name].ppf(levels)[:, 0]
         return theta
 
     @ops.quietly
