@@ -76,6 +76,9 @@ def _terms(posterior: Standardised, z: Array, inputs: _Inputs) -> tuple[list, li
     )
 
 
+# Free to reorder sums, the compiler does so differently in the code that it runs at once and in
+# the code that it leaves on disk. One seed would then give other draws in a second process.
+@pytensor.config.change_flags(numba__fastmath=False)
 def _compile(posterior: Standardised, expected: Hashable) -> native.Callback:
     inputs, z = _Inputs(symbolic=True), pt.vector("z", shape=(posterior.space.size,))
     priors, rows, recurrences = _terms(posterior, z, inputs)

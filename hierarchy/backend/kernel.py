@@ -95,7 +95,7 @@ class _Kernel(Op):
 def _to_numba(op: _Kernel, **_: Any) -> tuple[Any, str | None]:
     names = {"np": np, "elementary": elementary, "inf": np.inf, "nan": np.nan} | op.helpers
     function = compile_numba_function_src(op.source, "kernel", globals() | names)
-    return dispatch.numba_njit(function, error_model="numpy"), op.key
+    return dispatch.numba_njit(function, fastmath={"contract"}, error_model="numpy"), op.key
 
 
 class _Arithmetic:

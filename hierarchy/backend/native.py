@@ -56,7 +56,8 @@ def copy(size, _, point, draw, data):
 """
 
 
-@numba.njit(fastmath={"reassoc", "contract"})
+# Inlined, it has one copy, which orders its sums alike whether fresh or loaded from disk.
+@numba.njit(fastmath={"reassoc", "contract"}, forceinline=True)
 def _stretch(x: np.ndarray, axes: np.ndarray, scales: np.ndarray) -> None:
     """In place. The map is symmetric, so it serves the gradient too."""
     for at in range(len(scales)):

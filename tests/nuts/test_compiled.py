@@ -48,7 +48,7 @@ def test_elementary_functions_keep_their_digits(ours, theirs):
         [10 ** rng.uniform(-300, 300, 5000), 10 ** rng.uniform(-3, 3, 5000)]
     )
     x = np.concatenate([EDGES, magnitudes, -magnitudes, 1 + rng.normal(0, 1e-8, 100)])
-    # As in a kernel, the caller is allowed to reassociate.
+    # They must keep their own order of sums, whatever the caller is allowed.
     each = numba.njit(fastmath={"reassoc", "contract", "arcp", "afn", "nsz"})(
         lambda values: [ours(value) for value in values]
     )
