@@ -12,21 +12,23 @@ import hierarchy as hy
 TESTS = Path(__file__).parents[1] / "tests" / "templates" / "test_templates.py"
 FALSE_ALARM = 0.01
 COMPILE_FREE = ("accuracy", "counts", "choices", "measurements", "meta_analysis")
+BRIEF = hy.Nuts(runs=2)
+"""Many bandits and psychometric curves from the prior diverge now and then. A third and fourth run
+would take ten times as long as the first two, and fits that warn are ranked all the same."""
 
 
 def run(quick=200, compiled=20):
     tests = runpy.run_path(str(TESTS))
     cases = tests["CASES"]
     for seed, name in enumerate(sorted(cases, key=lambda name: name not in COMPILE_FREE)):
-        template, studies = tests["template"](name), quick if name in COMPILE_FREE else compiled
+        layout = tests["template"](name).LAYOUT
+        studies, method = (quick, "auto") if name in COMPILE_FREE else (compiled, BRIEF)
         found = hy.calibrate(
-            template.model,
+            # A template's own scales are placeholders. These are fixed in the design's units.
+            tests["scaled"](name, tests["simulated"](name)),
             cases[name].design(partial(tests["study"], name)),
-            **{
-                key: value
-                for key, value in template.LAYOUT.items()
-                if key not in ("success", "missing")
-            },
+            **{key: value for key, value in layout.items() if key != "success"},
+            method=method,
             studies=studies,
             false_alarm=FALSE_ALARM / len(cases),
             progress=False,
