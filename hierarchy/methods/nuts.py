@@ -19,7 +19,10 @@ from hierarchy.sampling.pilot import Pilot
 from hierarchy.sampling.space import Space
 from hierarchy.sampling.standardised import Standardised
 
-SAMPLERS = ("nutpie", "pymc", "numpyro", "blackjax")
+SAMPLERS = {name: name for name in ("nutpie", "pymc", "numpyro")} | {
+    "blackjax": "blackjax[progress]<1.6"
+}
+"""What to install for each. PyMC 6.5 calls a progress bar that BlackJAX 1.6 removed."""
 
 type Arrays = dict[str, np.ndarray]
 
@@ -43,12 +46,12 @@ class Nuts(Method):
     runs: int = 4
 
     def __post_init__(self) -> None:
-        if self.sampler not in SAMPLERS:
+        if self.sampler not in tuple(SAMPLERS):
             valid = choices(self.sampler, SAMPLERS)
             raise ModelError(f'There is no sampler "{self.sampler}". {valid}')
         if not (isinstance(self.target_accept, float) and 0 < self.target_accept < 1):
             raise ModelError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
-        for name, least in (("runs", 1), ("tune", 20))[: 1 if self.tune is None else 2]:
+        for name, least in [("runs", 1)] + ([] if self.tune is None else [("tune", 20)]):
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or int(value) < least:
                 raise ModelError(f"{name} must be a whole number, {least} or more, not {value!r}.")
@@ -56,7 +59,10 @@ class Nuts(Method):
 
     def obstacle(self, job: Job) -> str | None:
         if not find_spec(self.sampler):
-            return f'the sampler "{self.sampler}" is not installed. Install it, or use "nutpie"'
+            return (
+                f'the sampler "{self.sampler}" is not installed. Install '
+                f'"{SAMPLERS[self.sampler]}", or use "nutpie"'
+            )
         parts = Space(job.model, job.design, job.model.latents).parts
         if discrete := [part.entry.name for part in parts if part.support.discrete]:
             return f'{listing(discrete)} is discrete, and so has no gradient. Use "gibbs"'

@@ -70,6 +70,7 @@ def test_the_density_of_z_is_the_posterior_times_a_numerical_jacobian(name):
         height = log_prior[0] + posterior.likelihood.by_individual(values).sum()
         jacobian = np.linalg.slogdet((ahead - behind) / 2e-5)[1]
         gaps.append(posterior.log_density(z) - height - jacobian)
+        assert posterior.standardise(posterior.free_at(z)) == pytest.approx(z)
     assert np.ptp(gaps) < 1e-5
 
 
