@@ -56,7 +56,8 @@ def _row_peaks(integrand: Integrand) -> list[tuple[np.ndarray, np.ndarray]]:
     """The centres and widths (starts, pairs) of single rows, under each part of their law."""
     problem, found = integrand.problem, []
     for block, counts, firsts in zip(problem.blocks, problem.counts, problem.starts, strict=True):
-        count = min(counts.max(), MOST_STARTS)
+        if not (count := min(int(counts.max()), MOST_STARTS)):
+            continue
         whole = integrand.subset(np.tile(np.arange(len(integrand)), count))
         shares = np.repeat((np.arange(count) + 0.5) / count, len(integrand))
         places = firsts[whole.individuals] + (shares * counts[whole.individuals]).astype(int)

@@ -31,7 +31,7 @@ class Problem:
         ]
         self.starts = [np.cumsum(count) - count for count in self.counts]
         self.rows = np.sum(self.counts, axis=0)
-        self.bumpy = reach.bumpy(model, self.rows.max())
+        self.bumpy = reach.bumpy(model, int(self.rows.max()))
 
     def laid_out(
         self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site
