@@ -1,19 +1,21 @@
 """Each of hy.check's checks fires on its own violation, and seldom without one.
 
 Sound studies draw γ from the prior, so that the checks of the prior are on trial too. Checks with
-their stated false-alarm rates, and a power of 0.8, fail a run with probability 0.013 at most.
+their stated false-alarm rates, and a power of 0.8, fail a run with probability 0.02 at most.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
 import hierarchy as hy
+from hierarchy.analysis.studies import repeated
 
-ALPHA = 0.05
+ALPHAS = (0.01, 0.05)
 LEAST_POWER = 0.8
 
 ACCURACY = hy.Model(
@@ -36,6 +38,11 @@ OWN_NOISE = hy.Model(
     individual={"v": hy.InverseGamma(5, "scale"), "theta": hy.Normal("mu", "sqrt(v)")},
     observed={"x": hy.Normal("theta", "sqrt(v)")},
 )
+POOLED = hy.Model(group={"theta": hy.Beta(4, 4)}, observed={"x": hy.Bernoulli("theta")})
+SLOPES = hy.Model(
+    individual={"theta": hy.Normal(0, 1)}, observed={"x": hy.Normal("theta * time", 1)}
+)
+TIMES = pd.DataFrame({"individual": np.arange(60).repeat(4), "time": np.tile([-3, -1, 1, 3], 60)})
 
 SOUND = {
     "10 + 10 individuals × 40 choices": (ACCURACY, {"individuals": 10, "trials": 40, "groups": 2}),
@@ -45,6 +52,14 @@ SOUND = {
     "300 individuals × 1 count": (COUNTS, {"individuals": 300, "trials": 1}),
     "30 individuals × 12 measurements": (MEASUREMENTS, {"individuals": 30, "trials": 12}),
     "30 individuals with their own noise × 12": (OWN_NOISE, {"individuals": 30, "trials": 12}),
+    "60 individuals with their own slope × 4": (
+        SLOPES,
+        {"design": TIMES, "individual": "individual"},
+    ),
+    "14 groups of 3 individuals × 1": (
+        MEASUREMENTS.given(tau=1, sigma=1),
+        {"individuals": 3, "groups": 14},
+    ),
 }
 
 PEOPLE, TRIALS = 40, 40
@@ -105,8 +120,6 @@ def far_from_the_prior(rng: np.random.Generator) -> np.ndarray:
     return _measurements(rng, rng.normal(8, 1, PEOPLE))
 
 
-POOLED = hy.Model(group={"theta": hy.Beta(4, 4)}, observed={"x": hy.Bernoulli("theta")})
-
 VIOLATIONS: dict[str, tuple[hy.Model, Callable[[np.random.Generator], np.ndarray]]] = {
     "two kinds": (ACCURACY, guessers_and_knowers),
     "skew": (MEASUREMENTS, lognormal_individuals),
@@ -121,28 +134,38 @@ VIOLATIONS: dict[str, tuple[hy.Model, Callable[[np.random.Generator], np.ndarray
 }
 
 
-def _p_values(model: hy.Model, table: pd.DataFrame, seed: int) -> pd.Series:
+def _p_values(model: hy.Model, table: pd.DataFrame, rng: np.random.Generator) -> list[float]:
     group = "group" if "group" in table else None
     with warnings.catch_warnings(action="ignore", category=hy.InferenceWarning):
-        fit = hy.fit(model, table, individual="individual", group=group, draws=150, seed=seed)
-        return hy.check(fit).table["p_value"]
+        fit = hy.fit(model, table, individual="individual", group=group, draws=150, seed=rng)
+        return hy.check(fit).table["p_value"][list(VIOLATIONS)].tolist()
 
 
-def sound_p_values(design: str, studies: int) -> pd.DataFrame:
-    """A row for each study drawn from the model, and a column for each check that applies."""
-    model, size = SOUND[design]
-    each = (_p_values(model, hy.simulate(model, **size, seed=s), s) for s in range(studies))
-    return pd.DataFrame(each).dropna(axis=1, how="all")
+@dataclass(frozen=True)
+class Sound:
+    design: str
+
+    def __call__(self, rng: np.random.Generator) -> list[float]:
+        model, size = SOUND[self.design]
+        return _p_values(model, hy.simulate(model, **size, seed=rng), rng)
 
 
-def violated_p_values(check: str, studies: int) -> np.ndarray:
-    model, draw = VIOLATIONS[check]
-    found = []
-    for seed in range(studies):
-        x = draw(np.random.default_rng(seed))
+@dataclass(frozen=True)
+class Violated:
+    check: str
+
+    def __call__(self, rng: np.random.Generator) -> list[float]:
+        model, draw = VIOLATIONS[self.check]
+        x = draw(rng)
         table = pd.DataFrame({"individual": np.arange(len(x)).repeat(x.shape[1]), "x": x.ravel()})
-        found.append(_p_values(model, table, seed)[check])
-    return np.array(found)
+        return _p_values(model, table, rng)
+
+
+def p_values(kind: type[Sound | Violated], names: list[str], studies: int) -> pd.DataFrame:
+    """A row for each name and study, and a column for each check; NaN where it does not apply."""
+    jobs = [(kind(name), tuple(name.encode())) for name in names]
+    found = np.concatenate(repeated(jobs, studies, None, True))
+    return pd.DataFrame(found, np.repeat(names, studies), list(VIOLATIONS))
 
 
 def most_alarms(studies: int, alpha: float) -> int:
@@ -150,17 +173,27 @@ def most_alarms(studies: int, alpha: float) -> int:
     return int(stats.binom.isf(1e-4, studies, alpha))
 
 
-def run(studies: int = 400, violated: int = 50) -> list[tuple[str, bool, str]]:
-    results = []
-    for design in SOUND:
-        for check, p in sound_p_values(design, studies).items():
-            alarms = {alpha: int((p <= alpha).sum()) for alpha in (0.01, ALPHA)}
-            passed = all(count <= most_alarms(studies, alpha) for alpha, count in alarms.items())
-            rates = (f"{count / studies:.1%} at α = {alpha}" for alpha, count in alarms.items())
-            results.append((f"{check}, in {design}", passed, f"false alarms: {', '.join(rates)}"))
-    least = float(stats.binom.ppf(1e-4, violated, LEAST_POWER)) / violated
+def _alarms(name: str, p: pd.Series, least: float) -> tuple[str, bool, str]:
+    """Passes if the rate is from `least` × α to α, as far as these studies can tell."""
+    counts = {alpha: int((p <= alpha).sum()) for alpha in ALPHAS}
+    passed = all(
+        stats.binom.ppf(1e-4, len(p), least * alpha) <= count <= most_alarms(len(p), alpha)
+        for alpha, count in counts.items()
+    )
+    rates = ", ".join(f"{count / len(p):.1%} at α = {alpha}" for alpha, count in counts.items())
+    return name, passed, f"false alarms in {len(p):,} studies: {rates}"
+
+
+def run(studies: int = 250, violated: int = 40) -> Iterator[tuple[str, bool, str]]:
+    sound = p_values(Sound, list(SOUND), studies)
+    for check in sound:
+        p = sound[check].dropna()
+        for design, these in p.groupby(level=0, sort=False):
+            yield _alarms(f"{check}, in {design}", these, 0)
+        yield _alarms(f"{check}, in all designs", p, 0.75)
+    faulty = p_values(Violated, list(VIOLATIONS), violated)
     for check, (_, draw) in VIOLATIONS.items():
-        power = float(np.mean(violated_p_values(check, violated) <= 0.01))
+        found = int((faulty.loc[check, check] <= 0.01).sum())
+        passed = found >= stats.binom.ppf(1e-4, violated, LEAST_POWER)
         name = f"{check}, under {draw.__name__.replace('_', ' ')}"
-        results.append((name, power >= least, f"fires in {power:.0%} at α = 0.01"))
-    return results
+        yield name, bool(passed), f"fires in {found} of {violated} at α = 0.01"

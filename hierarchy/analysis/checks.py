@@ -1,6 +1,5 @@
 """`hy.check`: does the model's own account of the data hold?"""
 
-import numbers
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from hierarchy import ops
 from hierarchy.analysis.checking import population, priors, trials
 from hierarchy.analysis.checking.replicates import Measured, Series, Study
 from hierarchy.analysis.checking.verdicts import Statistic, Verdict
+from hierarchy.analysis.contrasts import is_number
 from hierarchy.analysis.finding import Finding, doubts_of, require_fit, seed_of
 from hierarchy.errors import ModelError, listing
 from hierarchy.fitting import Seed
@@ -38,7 +38,7 @@ class Checks(Finding):
     """`table` has a row for each check: its assumption, verdict, p-value and a sentence."""
 
     alpha: float
-    """Each check's false-alarm rate."""
+    """Each check's false-alarm rate, at most."""
     statistics: dict[str, Statistic]
     """For each check that applies, its statistic in the data and in replicated studies."""
     individuals: pd.DataFrame
@@ -64,11 +64,11 @@ def check(fit: Fit, *, alpha: float = 0.01, seed: Seed = None) -> Checks:
     taken in the table's order, or in that of a sequential likelihood.
 
     Args:
-        alpha: the rate at which each check fails although the model is right.
+        alpha: the highest rate at which each check fails although the model is right.
         seed: left out, the fit's own.
     """
     require_fit(fit)
-    if not isinstance(alpha, numbers.Real) or not _SMALLEST_ALPHA <= alpha <= 0.5:
+    if not is_number(alpha) or not _SMALLEST_ALPHA <= alpha <= 0.5:
         raise ModelError(
             f"alpha is a false-alarm rate from {_SMALLEST_ALPHA} to 0.5, not {alpha!r}."
         )
@@ -83,9 +83,9 @@ def check(fit: Fit, *, alpha: float = 0.01, seed: Seed = None) -> Checks:
 def _checked(study: Study, alpha: float) -> Checks:
     fit, obstacle = study.fit, ""
     try:
-        averages = study.measured("individuals", _average)
+        averages, ranges = (study.measured(x, _average) for x in ("individuals", "posterior"))
     except ModelError as error:
-        averages, obstacle = [], str(error)
+        averages, ranges, obstacle = [], [], str(error)
     verdicts = population.check_population(study, averages, obstacle, alpha)
     verdicts |= trials.check_trials(study, alpha) | priors.check_priors(study, alpha)
     table, misfits = _table(verdicts), _misfits(verdicts)
@@ -99,7 +99,7 @@ def _checked(study: Study, alpha: float) -> Checks:
         alpha,
         {name: verdict.statistic for name, verdict in verdicts.items() if verdict.statistic},
         _identified(fit, misfits),
-        _identified(fit, _predicted(averages, misfits)),
+        _identified(fit, _predicted(ranges, misfits)),
         note,
         doubts=doubts_of(fit),
         origins=(fit.fingerprint,),

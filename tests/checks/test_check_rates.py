@@ -12,7 +12,7 @@ from hierarchy.analysis.checking.verdicts import Candidate, judged, normal_score
 
 @pytest.mark.parametrize("check", study.VIOLATIONS)
 def test_each_check_fires_on_its_own_violation(check):
-    assert np.median(study.violated_p_values(check, 3)) <= 0.01
+    assert np.median(study.p_values(study.Violated, [check], 3)[check]) <= 0.01
 
 
 @pytest.mark.parametrize(
@@ -20,11 +20,23 @@ def test_each_check_fires_on_its_own_violation(check):
 )
 def test_sound_studies_raise_alarms_near_the_stated_rate(design):
     studies, alpha = 50, 0.2
-    alarms = (study.sound_p_values(design, studies) <= alpha).sum()
+    alarms = (study.p_values(study.Sound, [design], studies).dropna(axis=1) <= alpha).sum()
     assert alarms.max() <= study.most_alarms(studies, alpha)
-    # The spread is fitted, so its check is quiet. The others must not be.
-    rest = alarms.drop("spread")
-    assert rest.sum() >= stats.binom.ppf(1e-4, studies * len(rest), alpha / 2)
+    assert alarms.sum() >= stats.binom.ppf(1e-4, studies * len(alarms), alpha / 2)
+    assert alarms["spread"] >= stats.binom.ppf(1e-3, studies, alpha)
+
+
+@pytest.mark.parametrize(
+    ("design", "check"),
+    [
+        ("60 individuals with their own slope × 4", "dispersion"),
+        ("14 groups of 3 individuals × 1", "spread"),
+    ],
+)
+def test_many_fitted_unknowns_do_not_add_up_to_an_alarm(design, check):
+    studies, alpha = 10, 0.1
+    alarms = (study.p_values(study.Sound, [design], studies)[check] <= alpha).sum()
+    assert alarms <= study.most_alarms(studies, alpha)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

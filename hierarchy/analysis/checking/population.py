@@ -1,8 +1,8 @@
 """Does Q have the right shape?
 
-Replicates keep γ and draw new individuals. Each individual's average becomes a normal score among
-its own replicates, so that under the model the scores are a normal sample whatever Q is. Their
-shape is judged after taking out their mean and spread, which γ was fitted to.
+Replicates keep a draw of γ and have new individuals. Each individual's average becomes a normal
+score among its own replicates, so that under the model the scores are a normal sample whatever Q
+is. Their shape is judged after taking out their mean and spread, which γ was fitted to.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from hierarchy.analysis.checking.verdicts import (
 )
 from hierarchy.analysis.posterior_draws import posterior_values, spaced_draws
 from hierarchy.data.scope import Site
-from hierarchy.description.entries import INDIVIDUAL
+from hierarchy.description.entries import GROUP, INDIVIDUAL
 from hierarchy.results.decomposition import individual_site
 
 CHECKS = ("two kinds", "skew", "outliers", "spread")
@@ -55,12 +55,14 @@ class _View:
 def groups_among(study: Study, individuals: np.ndarray, fewest: int) -> dict[str, np.ndarray]:
     """Each group's places among these individuals, under a phrase that names it.
 
-    All are taken together if there are many groups, or one has fewer than `fewest`.
+    All are taken together if there are many groups, or one has fewer than `fewest`. That would
+    bias an empirical fit's checks, since each group has an estimate of γ and not a draw.
     """
     design = study.fit.design
-    groups = design.groups.codes[design.individuals.first[individuals]]
+    groups = design.parent(GROUP)[individuals]
     present, sizes = np.unique(groups, return_counts=True)
-    if not 1 < len(present) <= _MOST_GROUPS or sizes.min() < fewest:
+    unwieldy = len(present) > _MOST_GROUPS or sizes.min() < fewest
+    if len(present) == 1 or (unwieldy and study.fit.method != "empirical"):
         return {"": np.arange(len(individuals))}
     return {f' in "{design.groups.labels[g]}"': np.flatnonzero(groups == g) for g in present}
 
@@ -137,7 +139,9 @@ def _candidates(study: Study, view: _View) -> Iterator[tuple[str, Candidate]]:
         meaning += f', above all "{study.fit.design.levels[view.level].labels[each[0].argmax()]}"'
     yield "outliers", largest(label, each, meaning, view.units if own else None)
 
-    for where, places in (everyone | groups).items() if len(view.units) >= FEWEST_FOR_SHAPE else ():
+    for where, places in (everyone | groups).items():
+        if len(places) < FEWEST_FOR_SHAPE:
+            continue
         these, subject = standard[:, places], f"{view.name}{where}"
         squares = these**2
         skew = (squares * these).mean(axis=1)

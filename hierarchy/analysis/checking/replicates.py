@@ -1,10 +1,17 @@
-"""The part of a study that is examined, and studies like it drawn from the model."""
+"""The part of a study that is examined, and studies like it drawn from the model.
+
+If the model is right, the data are themselves a draw given any one posterior draw of the unknowns.
+Replicates that all keep that one draw are therefore exchangeable with the data, and p-values are
+exact. With a draw for each, the data would lie nearer the replicates' centre than a replicate does,
+which over many groups or individuals adds up to a false alarm.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hierarchy import parallel
 from hierarchy.analysis.posterior_draws import posterior_values, spaced_draws
 from hierarchy.data import forward
 from hierarchy.data.design import Design
@@ -64,6 +71,7 @@ class Study:
     def __init__(self, fit: Fit, replicates: int, rng: np.random.Generator) -> None:
         self.fit, self.model, self.replicates, self.rng = fit, fit.model, replicates, rng
         self.draws = spaced_draws(fit, replicates)
+        self._kept = rng.choice(self.draws, 1)
         dists = (entry.distribution for entry in fit.model.outcomes)
         self.sequential = next((d for d in dists if isinstance(d, SequentialLikelihood)), None)
         self.design, self.individuals = restricted(fit.design, self._rows())
@@ -105,18 +113,21 @@ class Study:
     def measured(self, level: str, measure: Measure) -> list[Measured]:
         """`measure` of the data and of replicates, in which everything from `level` down is new.
 
-        The level is "prior", "individuals" or "rows". Raises ModelError if they cannot be drawn.
+        The level is "prior", "posterior" (a draw of γ for each replicate), "individuals" or "rows".
+        Raises ModelError if they cannot be drawn.
         """
         fit, model, count = self.fit, self.model, self.replicates
         if fit.design.weights is not None:
             raise ModelError("This needs the rows themselves: fit a pandas table.")
-        above: Values = {name: x[self.draws] for name, x in fit.gamma.items()}
+        draws = self.draws if level == "posterior" else self._kept.repeat(count)
+        above = parallel.some(fit.gamma, draws)
         if level == "prior":
             above = forward.draw(model, fit.design, model.gamma, {}, self.rng, count)
         found: dict[str, list[Measured]] = {}
         for part, individuals in self._parts():
             if level == "rows":
-                values = posterior_values(fit, self.draws, individuals, self.rng)
+                one = posterior_values(fit, self._kept, individuals, self.rng)
+                values = parallel.some(one, np.zeros(count, int))
             else:
                 values = forward.draw(model, part, model.theta, above, self.rng, count)
             values = forward.draw(model, part, model.outcomes, values, self.rng, count)

@@ -1,7 +1,7 @@
 """Are an individual's trials independent given θ?
 
-Replicates keep each individual's θ and redraw its rows. The statistics look only at how residuals
-differ within an individual, which θ was not fitted to.
+Replicates keep a draw of each individual's θ and have new rows. The statistics look only at how
+residuals differ within an individual, which says little about θ.
 """
 
 import numpy as np
