@@ -13,7 +13,7 @@ from hierarchy.data import forward
 from hierarchy.data.design import Design, Labels
 from hierarchy.data.reading import read
 from hierarchy.data.scope import Values
-from hierarchy.data.subsets import restricted
+from hierarchy.data.subsets import one_row_each
 from hierarchy.description.entries import GROUP, INDIVIDUAL, SHARED
 from hierarchy.errors import DataError, ModelError, choices, listing
 from hierarchy.results.fit import Fit
@@ -146,14 +146,6 @@ class NewRows:
                 filled[:, ~seen] = drawn[entry.name]
             values[entry.name] = filled
         return values
-
-
-def one_row_each(design: Design, level: str, wanted: np.ndarray) -> Design:
-    """One row for each wanted unit of a level, which then has no other units."""
-    units = design.levels[level]
-    part, _ = restricted(design, units.first[wanted])
-    kept = Labels(np.arange(wanted.sum()), units.labels[wanted])
-    return replace(part, levels={**part.levels, level: kept})
 
 
 def _positions(known: pd.Index, labels: pd.Index) -> np.ndarray:

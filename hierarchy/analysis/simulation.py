@@ -1,6 +1,7 @@
 """`hy.simulate`: tables drawn from a model."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,12 @@ def laid_out(
 ) -> tuple[pd.DataFrame, Design]:
     """A new table with no outcomes, and its reading. `names` are the data arguments of `fit`."""
     if design is None:
+        for level in (INDIVIDUAL, GROUP):
+            if names[level] not in (None, level):
+                raise ModelError(
+                    f"{level}={names[level]!r} names a column of a design, and there is none. For "
+                    f"a number of {level}s, pass {level}s=."
+                )
         people = 10 if individuals is None else individuals
         table = balanced(model, people, usual_trials if trials is None else trials, groups)
         names = {**names, "individual": INDIVIDUAL, "group": GROUP if GROUP in table else None}
@@ -119,7 +126,7 @@ def _group_labels(model: Model, groups: Groups) -> list[Hashable]:
     if groups is None:
         given = (e.definition for e in model.entries.values() if isinstance(e.definition, PerGroup))
         return [label for label, _ in next(given, PerGroup(())).values]
-    if isinstance(groups, int | np.integer):
+    if isinstance(groups, Real):
         count = whole_number(groups, "groups")
         return [chr(ord("A") + i) if count <= 26 else i + 1 for i in range(count)]
     if isinstance(groups, str) or len(set(groups)) < len(groups):

@@ -138,6 +138,20 @@ def test_many_individuals_are_smoothed_only_where_it_matters(monkeypatch):
     assert result.table.loc["complete", "elpd"] == pytest.approx(exact, abs=4 / np.sqrt(1000))
 
 
+def test_the_few_draws_of_a_large_study_leave_its_total_exact():
+    x = np.random.default_rng(1).normal(size=100_000)
+    model = hy.Model(
+        group={"mu": hy.Normal(0, 1)},
+        individual={"theta": hy.Normal("mu", 0.6)},
+        observed={"x": hy.Normal("theta", 0.8)},
+    )
+    fit = hy.fit(model, pd.DataFrame({"id": range(len(x)), "x": x}), individual="id", seed=1)
+    exact = stats.norm.logpdf(x, (x.sum() - x) / len(x), np.sqrt(1 + 1 / len(x))).sum()
+    found = leaving_out.by_reweighting(fit, np.random.default_rng(1)).elpd.sum()
+    # The total log likelihood has a posterior variance of ½, and 300 draws are used.
+    assert found == pytest.approx(exact, abs=4 * np.sqrt(0.5 / 300))
+
+
 def test_weights_survive_individuals_with_very_many_rows():
     table = hy.simulate(
         hy.Model(observed={"x": hy.Bernoulli(0.5)}), individuals=4, trials=3000, seed=1

@@ -126,6 +126,8 @@ def test_the_rank_test_is_exact():
     ("model", "options", "message"),
     [
         (LECTURE.replace(alpha=hy.HalfFlat()), {}, "proper"),
+        (LECTURE, {"group": 2}, "pass groups="),
+        (LECTURE, {"groups": 2.0}, "whole number"),
         (LECTURE, {"draws": 10}, "99 draws"),
         (LECTURE, {"false_alarm": 5}, "between 0 and 1"),
         (LECTURE, {"method": "nust"}, 'Did you mean "nuts"'),

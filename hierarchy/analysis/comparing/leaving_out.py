@@ -17,7 +17,7 @@ from hierarchy.fitting import METHODS, fit_design
 from hierarchy.results.diagnostics import MAX_PARETO_K
 from hierarchy.results.fit import Fit
 
-MOST_SMOOTHED = 1000
+FEWEST_SMOOTHED, MOST_SMOOTHED = 20, 1000
 MOST_REFITS = 10
 _PAIRS = 30_000_000
 _FEWEST_DRAWS = 32
@@ -49,8 +49,10 @@ def by_reweighting(fit: Fit, rng: np.random.Generator) -> Predictions:
     if not fit.model.gamma:
         elpd, variance = _predictive(fit, fit, everyone, rng)
         return Predictions(elpd, pareto_k, float(np.sqrt(variance.sum())))
-    elpd, sway = _roughly(fit, everyone)
-    smoothed = np.sort(np.argsort(-sway)[:MOST_SMOOTHED])
+    elpd, smoothed = np.empty(len(everyone)), everyone
+    if len(everyone) > MOST_SMOOTHED:
+        elpd, sway = _roughly(fit, everyone)
+        smoothed = _swaying(sway)
     elpd[smoothed], pareto_k[smoothed] = _smoothed(fit, smoothed)
     worst = np.argsort(-np.nan_to_num(pareto_k, nan=-np.inf))
     failed = worst[pareto_k[worst] > MAX_PARETO_K]
@@ -67,38 +69,47 @@ def by_reweighting(fit: Fit, rng: np.random.Generator) -> Predictions:
     return Predictions(elpd, pareto_k, 0.0, len(failed) - len(left), tuple(doubts[-2:]))
 
 
-def _roughly(fit: Fit, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Plain importance sampling on few draws, and how much each individual sways γ.
+def _swaying(sway: np.ndarray) -> np.ndarray:
+    """Who needs smoothing, by the range of each individual's log weights.
 
-    Among very many individuals most sway it so little that this is as good as smoothing.
+    It changes nothing where all the weights lie within a factor of e.
     """
+    count = np.clip((sway > 1).sum(), FEWEST_SMOOTHED, MOST_SMOOTHED)
+    return np.sort(np.argsort(-sway)[:count])
+
+
+def _plain(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From log m (draws, individuals): elpd by unsmoothed weights, and the range of their logs."""
+    least = logs.min(axis=0)
+    sway = np.nan_to_num(logs.max(axis=0) - least, nan=np.inf)
+    return least - np.log(np.exp(least - logs).mean(axis=0)), sway
+
+
+def _roughly(fit: Fit, everyone: np.ndarray) -> np.ndarray:
+    """`_plain` on few draws. Among very many individuals, most hardly sway γ."""
     assert fit.integrator
-    elpd, sway = np.zeros((2, len(everyone)))
-    if len(everyone) > MOST_SMOOTHED:
-        count = int(np.clip(_PAIRS // len(everyone), _FEWEST_DRAWS, 1000))
-        gamma = parallel.some(fit.gamma, spaced_draws(fit, count))
-        for part in parallel.slices(len(everyone), count, 2**21):
-            logs = fit.integrator.pointwise(gamma, everyone[part])
-            elpd[part] = np.log(count) - special.logsumexp(-logs, axis=0)
-            sway[part] = np.nan_to_num(logs.var(axis=0), nan=np.inf)
-    return elpd, sway
+    count = int(np.clip(_PAIRS // len(everyone), _FEWEST_DRAWS, 1000))
+    gamma = parallel.some(fit.gamma, spaced_draws(fit, count))
+    parts = parallel.slices(len(everyone), count, 2**20)
+    return np.hstack([_plain(fit.integrator.pointwise(gamma, everyone[part])) for part in parts])
 
 
 def _smoothed(fit: Fit, individuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from arviz_stats.base import array_stats
 
     assert fit.integrator
-    logs = np.ascontiguousarray(fit.integrator.pointwise(fit.gamma, individuals).T)
-    total = logs.sum(axis=0).reshape(fit.settings["chains"], -1)
+    logs = fit.integrator.pointwise(fit.gamma, individuals)
+    total = logs.sum(axis=1).reshape(fit.settings["chains"], -1)
     efficiency = float(np.fmin(array_stats.ess(total, method="mean") / total.size, 1))
-    log_weights, pareto_k = special.log_softmax(-logs, axis=1), np.full(len(logs), np.nan)
-    # An individual with no rows has the same likelihood at every draw, and no weights to smooth.
-    for at in np.flatnonzero(np.ptp(logs, axis=1) > 1e-9):
+    (elpd, sway), pareto_k = _plain(logs), np.full(len(individuals), np.nan)
+    # An individual with no rows has the same likelihood at every draw, but for rounding.
+    for at in (at for at in _swaying(sway) if sway[at] > 1e-9):
         # ArviZ refuses a tail of under five draws, or a level one, as a discrete γ gives.
         with suppress(ValueError):
-            log_weights[at], k = array_stats.psislw(logs[at], r_eff=efficiency)
+            log_weights, k = array_stats.psislw(logs[:, at], r_eff=efficiency)
+            elpd[at] = special.logsumexp(log_weights + logs[:, at])
             pareto_k[at] = np.inf if np.isnan(k) else k
-    return special.logsumexp(log_weights + logs, axis=1), pareto_k
+    return elpd, pareto_k
 
 
 @ops.quietly

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hierarchy import ops, parallel
-from hierarchy.analysis.new_rows import one_row_each
 from hierarchy.data import forward
 from hierarchy.data.design import Design
 from hierarchy.data.scope import Values
+from hierarchy.data.subsets import one_row_each
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED, Entry
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Index, Node, PerGroup, Population
