@@ -175,7 +175,9 @@ CASES |= {
     f"{name}, interwoven": replace(CASES[name], groups=3000, step="lattice", uses=(NonCentred,))
     for name in ("normal chain", "normal vectors", "correlated effects")
 }
-CASES["beta, interwoven"] = Case(ACCURACY, 3000, "lattice", ("alpha", "beta"), (NonCentred,))
+CASES["beta, interwoven"] = Case(
+    ACCURACY, 3000, "lattice", ("alpha", "beta"), (NonCentred, Offsetting)
+)
 
 
 class Forgiving(BetaConditional):

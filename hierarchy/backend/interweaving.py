@@ -14,11 +14,10 @@ from hierarchy.backend.latent import Child, Held, Latent, children
 from hierarchy.backend.lattice import POINTS, Lattice
 from hierarchy.data.likelihood import sum_within
 from hierarchy.data.merging import placeholders
-from hierarchy.data.scope import Scope
+from hierarchy.data.scope import Scope, Values
 from hierarchy.data.sequences import Sequences
-from hierarchy.description.nodes import Node
 from hierarchy.laws import Law
-from hierarchy.laws.supports import REAL
+from hierarchy.laws.values import Value
 
 _WORTHWHILE = 0.3
 """A draw outlasts tuning with this share of its own and the plain draw's squared jumps."""
@@ -62,7 +61,8 @@ class NonCentred(Carrying):
     ) -> tuple[np.ndarray, ops.Array]:
         if latent is self.own:
             return super().laid_out(latent, law, start, steps)
-        centre, spread = guess = law.guess() or (0.0, 1.0)
+        guess: Any = law.guess()
+        centre, spread = guess
         centre_now, spread_now = (x[0] if np.ndim(x) > start.ndim else x for x in guess)
         ratio = spread / spread_now + np.zeros((POINTS, 1, 1, *start.shape[2:]))
         stretch = np.log(ratio).sum(axis=tuple(range(3, ratio.ndim)))
@@ -70,7 +70,7 @@ class NonCentred(Carrying):
 
 
 class Offsetting(Carrying):
-    """Moves others the opposite way: in `a + u + b * x`, `u` for `a`, and either for `b`.
+    """Moves others so as to undo its effect: `u` for `a` in `a + u`, or β for α in Beta(α, β).
 
     `rates` holds their change for a step of 1. Any fixed rates are valid; good ones mix well.
     """
@@ -95,35 +95,29 @@ class Offsetting(Carrying):
 
 
 def interweaving(own: Latent, everything: Sequence[Child]) -> list[Carrying]:
+    if not own.freed:
+        return []
     below = children([own], everything)
     carried = [child for child in below if isinstance(child, Latent) and child.has_guess]
     moves: list[Carrying] = []
-    if own.freed and carried:
+    if carried:
         moves += (NonCentred(own, at, everything, carried) for at in range(own.size))
-    if own.support is REAL:
-        moves += _offsets(own, below, everything)
+    moves += _offsets(own, below, everything)
     return [move for move in moves if move.applies()]
 
 
 def _offsets(own: Latent, below: list[Child], everything: Sequence[Child]) -> Iterator[Offsetting]:
     """For each level, the least-squares way in which its unknowns can undo a step of `own`."""
     model, design = own.model, own.site.design
-    uses = [
-        (child, node)
-        for child in below
-        if not isinstance(child, Sequences)
-        for node in child.entry.nodes
-        if own.entry.name in model.unknowns([node])
-    ]
-    beside = model.unknowns(node for _, node in uses) - {own.entry.name}
+    users = [child for child in below if not isinstance(child, Sequences)]
+    beside = model.unknowns(node for child in users for node in child.entry.nodes)
+    candidates = (x for x in everything if isinstance(x, Latent) and x.freed and x is not own)
     by_level: dict[str, list[Latent]] = {}
-    for other in everything:
-        if isinstance(other, Latent) and other.entry.name in beside and other.support is REAL:
+    for other in candidates:
+        if other.entry.name in beside and design.nests(other.entry.level, own.entry.level):
             by_level.setdefault(other.entry.level, []).append(other)
     for level, partners in by_level.items():
-        if not design.nests(level, own.entry.level):
-            continue
-        gram = np.sum([_gram([own, *partners], *use, level) for use in uses], axis=0)
+        gram = np.sum([_gram([own, *partners], child, level) for child in users], axis=0)
         # Scaled, so that the covariates' units do not decide what counts as singular.
         norms = np.sqrt(np.einsum("uii->ui", gram))[:, own.size :, None] + 1e-150
         theirs = gram[:, own.size :, own.size :] / norms / norms.mT
@@ -133,20 +127,28 @@ def _offsets(own: Latent, below: list[Child], everything: Sequence[Child]) -> It
         edges = np.cumsum([other.size for other in partners])[:-1]
         for at in np.flatnonzero(undone > _COLLINEAR):
             parts = zip(partners, np.split(rates[..., at], edges, axis=1), strict=True)
-            yield Offsetting(own, at, everything, {p: rate.reshape(p.shape) for p, rate in parts})
+            moving = {other: rate.reshape(other.shape) for other, rate in parts if rate.any()}
+            yield Offsetting(own, int(at), everything, moving)
 
 
-def _gram(latents: list[Latent], child: Any, node: Node, level: str) -> np.ndarray:
-    """Σ b bᵀ within each unit, where b is how each coordinate changes an argument of the child."""
+def _locations(child: Any, values: Values) -> list[np.ndarray]:
+    """A child's centre, or else each argument as it stands inside any link. Vectors are summed."""
+    if isinstance(child, Latent) and (guess := child.has_guess and child.law(values).guess()):
+        parts = [Value(guess[0] + np.zeros(child.shape[1:]), child.entry.ndim)]
+    else:
+        parts = list(map(Scope(child.model, child.site, values), child.entry.nodes))
+    return [np.sum(x.raw, axis=tuple(range(-x.ndim, 0))) for x in parts]
+
+
+def _gram(latents: list[Latent], child: Any, level: str) -> np.ndarray:
+    """Σ b bᵀ within each unit, where b is how each coordinate changes a location of the child."""
     stand_ins, slopes = placeholders(child.model, child.site.design), []
     for latent in latents:
-        name, size = latent.entry.name, latent.size
-        probes = stand_ins[name] + np.eye(size + 1, size, -1).reshape(-1, 1, *latent.shape[1:])
-        argument = Scope(child.model, child.site, stand_ins | {name: probes})(node)
-        # `raw` is what stands inside a link. A vector is taken by its sum.
-        raw = np.sum(argument.raw, axis=tuple(range(-argument.ndim, 0)))
-        raw = raw + np.zeros((size + 1, len(child.site)))
-        slopes.append(raw[1:] - raw[0])
+        probes = np.eye(latent.size + 1, latent.size, -1).reshape(-1, 1, *latent.shape[1:])
+        found = _locations(child, stand_ins | {latent.entry.name: latent.value(probes)})
+        at = np.stack([x + np.zeros((len(probes), len(child.site))) for x in found], axis=1)
+        slopes.append(at[1:] - at[0])
     each = np.nan_to_num(np.concatenate(slopes), posinf=0, neginf=0)
     weighted = each if child.weights is None else each * child.weights
-    return np.stack([sum_within(weighted * row, child.site, level) for row in each]).T
+    sums = [sum_within((weighted * row).sum(axis=1), child.site, level) for row in each]
+    return np.stack(sums).T
