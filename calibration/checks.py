@@ -1,7 +1,7 @@
 """Each of hy.check's checks fires on its own violation, and seldom without one.
 
 Sound studies draw γ from the prior, so that the checks of the prior are on trial too. Checks with
-their stated false-alarm rates, and a power of 0.8, fail a run with probability 0.02 at most.
+their stated false-alarm rates, and a power of 0.8, fail a run with probability 0.025 at most.
 """
 
 import warnings

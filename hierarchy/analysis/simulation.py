@@ -1,7 +1,6 @@
 """`hy.simulate`: tables drawn from a model."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -126,7 +125,7 @@ def _group_labels(model: Model, groups: Groups) -> list[Hashable]:
     if groups is None:
         given = (e.definition for e in model.entries.values() if isinstance(e.definition, PerGroup))
         return [label for label, _ in next(given, PerGroup(())).values]
-    if isinstance(groups, Real):
+    if isinstance(groups, int | float | np.number):
         count = whole_number(groups, "groups")
         return [chr(ord("A") + i) if count <= 26 else i + 1 for i in range(count)]
     if isinstance(groups, str) or len(set(groups)) < len(groups):
