@@ -6,6 +6,7 @@ its own, and the guides weigh the peaks against each other.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from scipy import optimize
@@ -26,7 +27,7 @@ _FAR_BELOW = 12.0
 _VALLEY = 2.0
 """Chains cross a dip in the log density that is less than this."""
 _WAY = np.array([0, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1])
-_RUNGS = 4 * 1.7 ** np.arange(24)
+_RUNGS = np.concatenate([np.geomspace(2, 60, 14), np.geomspace(100, 1e6, 18)])
 _LADDER = np.concatenate([-_RUNGS[::-1], [0], _RUNGS])
 _ROUNDS = 3
 _WEIGHED_PER_ROUND = 3
@@ -40,8 +41,9 @@ def survey(
     """The posterior, guided to each peak that counts. The first is the one to sample."""
     for _ in range(_ROUNDS):
         found = [pilot]
-        for free in _candidates(pilot, density_of(pilot.posterior), rng)[:_WEIGHED_PER_ROUND]:
-            if _is_new(free, found) and _is_new((other := pilot.restarted(free)).free, found):
+        candidates = _candidates(pilot, density_of(pilot.posterior), rng)
+        for free in islice((x for x in candidates if _is_new(x, found)), _WEIGHED_PER_ROUND):
+            if _is_new((other := pilot.restarted(free)).free, found):
                 found.append(other)
         if len(found) == 1:
             return [pilot.posterior]
@@ -108,8 +110,8 @@ def _starts(pilot: Pilot, rng: np.random.Generator) -> Iterator[Values]:
 
 
 def _humps(pilot: Pilot) -> Iterator[Values]:
-    """Where the density rises again along an axis, as when heavy tails let a prior be wrong."""
-    for block in (block for block in pilot.posterior.blocks if not block.follows):
+    """Where the density rises again along an axis, as it may where tails are heavy."""
+    for block in pilot.posterior.blocks:
         u, steps = flat(block.parts, pilot.free), flat(block.parts, pilot.steps)
         for axis in np.eye(block.width):
             points = u + _LADDER[:, None, None] * steps * axis
@@ -152,24 +154,21 @@ def _climb(density: Density, z: np.ndarray, home: np.ndarray | None = None) -> n
 
 def _candidates(pilot: Pilot, density: Density, rng: np.random.Generator) -> list[Values]:
     """The free coordinates of high points beyond a valley, highest first."""
-    posterior, design = pilot.posterior, pilot.posterior.design
+    posterior = pilot.posterior
     home = _climb(density, np.zeros(posterior.space.size))
     if home is None:
         return []
     here, found = posterior.free_at(home), []
-    levels = dict.fromkeys(b.level for b in posterior.blocks if design.size(b.level) > 1)
     for start in _starts(pilot, rng):
         if (top := _climb(density, posterior.standardise(start), home)) is None:
             continue
         there = posterior.free_at(top)
-        # A scout that leaves many units on low peaks may still have left one on a high peak.
-        for level in (SHARED, *levels):
-            end = _moved(posterior, here, there, level, np.ones(design.size(level), bool))
-            gain = _rise(posterior, here, end, level)
-            if gain.max() > -_FAR_BELOW:
-                chosen = gain > 0
-                chosen[gain.argmax()] = True
-                found.append((gain[chosen].sum(), _moved(posterior, here, there, level, chosen)))
+        for level, rise in _rises(posterior, here, there):
+            if rise.max() > -_FAR_BELOW:
+                chosen = rise > 0
+                chosen[rise.argmax()] = True
+                free = _moved(posterior, pilot.free, there, level, chosen)
+                found.append((rise[chosen].sum(), free))
     return [free for _, free in sorted(found, key=lambda pair: -pair[0])]
 
 
@@ -185,14 +184,23 @@ def _moved(
     return free
 
 
-def _rise(posterior: Standardised, start: Values, end: Values, level: str) -> np.ndarray:
-    """How much higher `end` is for each unit of a level; or −∞ where both are on one hump."""
-    first, last = posterior.standardise(start), posterior.standardise(end)
-    heights = _heights(posterior, first + _WAY[:, None] * (last - first), level)
-    rise = heights[-1] - heights[0]
-    valley = heights.min(axis=0) < np.minimum(heights[0], heights[-1]) - _VALLEY
-    # A pilot can come to rest in the valley itself, midway between mirror images.
-    return np.where(valley | (rise > _FAR_BELOW), rise, -np.inf)
+def _rises(
+    posterior: Standardised, here: Values, there: Values
+) -> Iterator[tuple[str, np.ndarray]]:
+    """For each level, what each unit alone gains by moving there; −∞ if it stays on one hump.
+
+    In the sum over all units, one unit's valley or high peak would be lost.
+    """
+    size, first = posterior.design.size, posterior.standardise(here)
+    for level in (SHARED, *dict.fromkeys(b.level for b in posterior.blocks if size(b.level) > 1)):
+        last = posterior.standardise(
+            _moved(posterior, here, there, level, np.ones(size(level), bool))
+        )
+        heights = _heights(posterior, first + _WAY[:, None] * (last - first), level)
+        rise = heights[-1] - heights[0]
+        valley = heights.min(axis=0) < np.minimum(heights[0], heights[-1]) - _VALLEY
+        # A pilot can come to rest in the valley itself, midway between mirror images.
+        yield level, np.where(valley | (rise > _FAR_BELOW), rise, -np.inf)
 
 
 def _heights(posterior: Standardised, z: np.ndarray, level: str) -> np.ndarray:
@@ -207,7 +215,10 @@ def _heights(posterior: Standardised, z: np.ndarray, level: str) -> np.ndarray:
 
 
 def _is_new(free: Values, found: Sequence[Pilot]) -> bool:
-    return all(_rise(each.posterior, each.free, free, SHARED) > -np.inf for each in found)
+    return all(
+        any(rise.max() > -np.inf for _, rise in _rises(each.posterior, each.free, free))
+        for each in found
+    )
 
 
 def _log_masses(

@@ -67,11 +67,9 @@ class Pilot:
     def restarted(self, free: Values) -> "Pilot":
         """Another pilot, with a guide of its own to the peak that is nearest these coordinates."""
         other = copy(self)
-        other.posterior, other.free, other.steps = (
-            self.posterior.copy(),
-            dict(free),
-            dict(self.steps),
-        )
+        other.posterior, other.free = self.posterior.copy(), dict(free)
+        # Long steps would stride over a peak that is narrower than this one.
+        other.steps = {name: h / 8 for name, h in self.steps.items()}
         other._settle(leaping=[])
         return other
 

@@ -68,6 +68,16 @@ def test_one_individual_with_two_peaks_is_found_among_many_with_one():
     assert np.flatnonzero(first * second < 0).tolist() == [5]
 
 
+def test_one_individual_whose_rows_disagree_has_a_peak_at_each():
+    model = hy.Model(
+        group={"mu": hy.Normal(0, 5)},
+        individual={"a": hy.StudentT(4, "mu", 2)},
+        observed={"y": hy.StudentT(3, "a", 0.5)},
+    )
+    table = grid(40, 2, y=np.r_[-30, 30, np.repeat(2 * NOISE[:39], 2)])
+    assert np.ptp(places(pilot_of(model, table), "a")[:, 0]) > 25
+
+
 @pytest.mark.parametrize(("odds", "signs"), [(20, [1, -1]), (150, [1]), (1e6, [1])])
 def test_the_heaviest_peak_leads_and_a_slight_one_is_dropped(odds, signs):
     # The peaks at ±2 are mirror images, so the prior alone sets their odds.
