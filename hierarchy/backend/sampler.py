@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hierarchy import parallel
 from hierarchy.backend.nuts import NUTPIE_STATS
