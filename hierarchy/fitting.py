@@ -159,7 +159,7 @@ def _automatic(job: Job) -> Method:
         return Exact()
     if not Collapsed().obstacle(job) and _collapsed_is_quicker(job):
         return Collapsed()
-    return Gibbs() if Nuts().obstacle(job) else Nuts()
+    return Gibbs(step="lattice") if Nuts().obstacle(job) else Nuts()
 
 
 def _collapsed_is_quicker(job: Job) -> bool:
