@@ -57,6 +57,12 @@ SLOPES = hy.Model(
     individual={"a": hy.Normal("mu", "tau"), "b": hy.Normal("slope", "spread")},
     observed={"x": hy.Bernoulli(logit_p="a + b * level")},
 )
+CLASSES = hy.Model(
+    group={"share": hy.Beta(2, 2), "p": hy.Beta(6, 2)},
+    individual={"tries": hy.Bernoulli("share")},
+    observed={"x": hy.Bernoulli("p if tries else 0.5")},
+)
+LATTICE = {"method": hy.Gibbs(step="lattice"), "draws": 500}
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,14 @@ def run():
             {"design": pd.DataFrame(levels), "individual": "individual"},
             300,
         ),
-        ("Gamma-Poisson by Gibbs", FAMILIES["Gamma-Poisson"], {"method": "gibbs", "chains": 2}, 60),
+        (
+            "Gamma-Poisson by Gibbs",
+            FAMILIES["Gamma-Poisson"],
+            {"method": "gibbs", "draws": 500},
+            120,
+        ),
+        ("Normal-Normal by lattice draws", FAMILIES["Normal-Normal"], LATTICE, 120),
+        ("latent classes by Gibbs", CLASSES, {"draws": 500}, 120),
     ]
     options = {"false_alarm": FALSE_ALARM / len(trials), "progress": False}
     for seed, (name, model, layout, studies) in enumerate(trials):
