@@ -132,7 +132,10 @@ def first_rule(integrand: Integrand, data: Peaks) -> Rule:
     bar = np.full(len(peak), np.inf)
     bar[~point] = climbed.height + np.log(scale[~point]) - 25
     centres, widths, count = peak[None], scale[None], np.ones(len(peak), int)
-    for place, size in ((centre, spread), *zip(data.centre, data.width, strict=True)):
+    others = [(centre, spread), *zip(data.centre, data.width, strict=True)]
+    if integrand.problem.winding:
+        others += _shifted(integrand, others, ~point)
+    for place, size in others:
         unseen = (np.abs(place - centres) > 4 * np.maximum(widths, size)) | (widths > 2 * size)
         new = np.flatnonzero(unseen.all(axis=0) & ~point)
         if len(new):
@@ -144,6 +147,20 @@ def first_rule(integrand: Integrand, data: Peaks) -> Rule:
         centres[count[new], new], widths[count[new], new] = place[new], size[new]
         count[new] += 1
     return Rule.around(centres, widths, point)
+
+
+def _shifted(
+    integrand: Integrand, humps: list[tuple[np.ndarray, np.ndarray]], wanted: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The integrand's peaks uphill of Q's hump and the likelihood's, which pull on each other."""
+    centres, widths = (np.array(x) for x in zip(*humps, strict=True))
+    start = wanted & np.isfinite(widths)
+    start[2:] &= np.abs(np.diff(centres[1:], axis=0)) > widths[2:]
+    some = integrand.subset(np.nonzero(start)[1])
+    found = climb(Integrand.log_density, some, centres[start], widths[start])
+    centres[start] = found.centre
+    widths[start] = np.where(np.isfinite(found.width), found.width, widths[start])
+    return list(zip(centres, widths, strict=True))
 
 
 def tabulate(integrand: Integrand, rule: Rule, nodes: int) -> Table:
@@ -182,6 +199,10 @@ def integrate(integrand: Integrand, data: Peaks) -> Iterator[tuple[np.ndarray, T
             noise = 1e-15 * (digits + np.abs(table.log_integral))
             coarse = np.abs(2 * table.weights[::2].sum(axis=0) - 1) > TOLERANCE + 10 * noise
             coarse |= table.step > _LONGEST_STEP
+            if integrand.problem.bumpy or integrand.problem.winding:
+                # Over many humps two rules can agree by chance. Four seldom do.
+                a, b, c, d = (table.weights[at::4].sum(axis=0) for at in range(4))
+                coarse |= np.hypot(a - c, b - d) > TOLERANCE**0.5 + 10 * noise
             failed = (short.any(axis=0) | coarse) & ~table.rule.point & (nodes < MOST_NODES)
             failed &= noise < 1e-2
             # A tail that is cut short goes on for as long as its present rate of fall needs.

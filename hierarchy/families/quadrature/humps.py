@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hierarchy import parallel
 from hierarchy.data.merging import Rows
 from hierarchy.data.scope import Values
 from hierarchy.families.quadrature.integrand import Integrand
@@ -14,16 +15,26 @@ from hierarchy.laws.wrappers import Wrapper
 MOST_STARTS = 16
 """Of more rows, this many evenly spaced ones are tried. A hump that matters has many rows."""
 
+_SCAN_POINTS, _SCAN_ROUNDS, _SCANNED_HUMPS = 48, 10, 5
+_DEEPEST = 1e5
+
 
 def humps(integrand: Integrand) -> Peaks:
     """The likelihood's peaks, with the axes (humps, pairs). The highest is first; some repeat."""
     centre, spread = _start(integrand)
     starts = [(centre, spread), *(_row_peaks(integrand) if integrand.problem.bumpy else ())]
+    if integrand.problem.winding:
+        starts.append(_scanned(integrand))
     centres, widths = (np.vstack(x) for x in zip(*starts, strict=True))
     pairs = np.broadcast_to(np.arange(len(integrand)), centres.shape)
     found = climb(
         Integrand.log_likelihood, integrand.subset(pairs.ravel()), centres.ravel(), widths.ravel()
     )
+    if integrand.problem.winding:
+        # A climb may never settle on a lopsided hump. If it stayed near, its start has the width.
+        near = np.abs(found.centre - centres.ravel()) < 4 * widths.ravel()
+        unsettled = near & np.isinf(found.width) & (widths != spread).ravel()
+        found.width[unsettled] = widths.ravel()[unsettled]
     order = np.argsort(-found.height.reshape(pairs.shape), axis=0, kind="stable")
     return found[order * len(integrand) + pairs]
 
@@ -50,6 +61,43 @@ def _start(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
     # A start as narrow as Q would take long to reach the data.
     spread = np.clip(np.nan_to_num(spread, nan=1.0), 1e-3 * np.abs(centre) + 1e-9, 1e12)
     return np.nan_to_num(centre), spread
+
+
+def _scanned(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and widths (starts, pairs) of the highest humps that a scan shows."""
+    rows = max(int(integrand.problem.rows[integrand.individuals].mean()), 1)
+    parts = parallel.slices(len(integrand), _SCAN_POINTS * rows, 2**18)
+    found = np.concatenate([_scan(integrand.subset(part)) for part in parts], axis=-1)
+    centres, widths = found[:, ~np.isnan(found[0]).all(axis=1)]
+    # The first start of every pair is climbed anyway.
+    centre, spread = _start(integrand)
+    return np.where(np.isnan(centres), centre, centres), np.where(np.isnan(centres), spread, widths)
+
+
+def _scan(integrand: Integrand) -> np.ndarray:
+    """Points span all magnitudes, and then crowd wherever the likelihood changes."""
+    centre, spread = _start(integrand)
+    u = centre + spread * np.sinh(np.linspace(-28, 28, _SCAN_POINTS))[:, None]
+    logs, shift = integrand.log_likelihood(u), 2 * np.arange(len(integrand))
+    levels = (np.arange(_SCAN_POINTS)[:, None] + 0.5) / _SCAN_POINTS + shift
+    spread_out = np.zeros(len(integrand), int)
+    for _ in range(_SCAN_ROUNDS):
+        depth = np.fmin(logs.max(axis=0) - logs, _DEEPEST)
+        change = np.log1p(np.abs(np.diff(depth, axis=0, prepend=depth[:1]))) + 1e-9
+        ladder = np.cumsum(change, axis=0) / change.sum(axis=0) + shift
+        new = np.interp(levels, ladder.T.ravel(), u.T.ravel())
+        u, logs = np.vstack([u, new]), np.vstack([logs, integrand.log_likelihood(new)])
+        order = np.argsort(u, axis=0)
+        u, logs = (np.take_along_axis(x, order, axis=0) for x in (u, logs))
+        # While one gap holds much of the change, the scan has yet to reach the data's units.
+        spread_out += change.max(axis=0) < 0.25 * change.sum(axis=0)
+        if spread_out.min() >= 2:
+            break
+    left, middle, right = logs[:-2], logs[1:-1], logs[2:]
+    hump = (middle > left) & (middle >= right) & (middle > np.minimum(left, right) + 1e-6)
+    order = np.argsort(np.where(hump, -middle, np.inf), axis=0)[:_SCANNED_HUMPS]
+    found = np.where(hump, [u[1:-1], (u[2:] - u[:-2]) / 4], np.nan)
+    return np.take_along_axis(found, order[None], axis=1)
 
 
 def _row_peaks(integrand: Integrand) -> list[tuple[np.ndarray, np.ndarray]]:

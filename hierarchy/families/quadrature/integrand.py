@@ -32,6 +32,7 @@ class Problem:
         self.starts = [np.cumsum(count) - count for count in self.counts]
         self.rows = np.sum(self.counts, axis=0)
         self.bumpy = reach.bumpy(model, int(self.rows.max()))
+        self.winding = reach.winding(model)
 
     def laid_out(
         self, gamma: Values, names: frozenset[str], draws: np.ndarray, site: Site

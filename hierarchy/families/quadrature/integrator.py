@@ -16,7 +16,7 @@ from hierarchy.families.quadrature.adaptive import Table
 from hierarchy.families.quadrature.grid import PAIRS_AT_ONCE, Grid
 from hierarchy.families.quadrature.integrand import Integrand, Problem
 from hierarchy.families.quadrature.peaks import STENCIL, Peaks
-from hierarchy.families.quadrature.tabulated import Tabulated
+from hierarchy.families.quadrature.tabulated import Pieced, Tabulated
 from hierarchy.laws import Law
 
 _ADAPTIVE_PAIRS = 4096
@@ -189,11 +189,23 @@ class Quadrature(Integrator):
         found = list(self._adaptively(lambda _, table, __: (table.rule, len(table.u)), integrand))
         order = np.argsort(np.concatenate([at for at, _ in found]))
         rule = adaptive.Rule.joined([rule for _, (rule, _) in found])[order]
-        # One number of nodes serves all pairs: as many as the hardest needs, within a budget.
-        needed = max(2 * adaptive.FIRST_NODES - 1, *(nodes for _, (_, nodes) in found))
-        nodes = min(
-            needed, max(_PAIRS_IN_MEMORY // len(integrand) | 1, 2 * adaptive.FIRST_NODES - 1)
-        )
+        needed = np.concatenate([np.full(len(at), nodes) for at, (_, nodes) in found])[order]
+        # Within a budget, all pairs get as many nodes as the hardest. Each gets what it needs.
+        common = min(needed.max(), _PAIRS_IN_MEMORY // len(integrand) | 1)
+        nodes = np.maximum(max(common, 2 * adaptive.FIRST_NODES - 1), needed)
+        shape = (draws, len(chosen))
+        if nodes.min() == nodes.max():
+            return {self._name: self._tabulated(integrand, rule, nodes[0], shape)}
+        places = (np.flatnonzero(nodes == count) for count in np.unique(nodes))
+        pieces = [
+            (at, self._tabulated(integrand.subset(at), rule[at], nodes[at[0]], at.shape))
+            for at in places
+        ]
+        return {self._name: Pieced(pieces, shape)}
+
+    def _tabulated(
+        self, integrand: Integrand, rule: adaptive.Rule, nodes: int, shape: tuple[int, ...]
+    ) -> Tabulated:
         rows = max(int(self.problem.rows.mean()), 1)
         tables = parallel.each(
             lambda part: adaptive.tabulate(integrand.subset(part), rule[part], nodes),
@@ -203,7 +215,7 @@ class Quadrature(Integrator):
             np.concatenate([getattr(t, name) for t in tables], axis=-1)
             for name in ("u", "weights", "log_integral")
         )
-        return {self._name: Tabulated(integrand, Table(rule, *parts), (draws, len(chosen)))}
+        return Tabulated(integrand, Table(rule, *parts), shape)
 
     @ops.quietly
     def draw(
@@ -263,5 +275,6 @@ class Quadrature(Integrator):
         on_grid = self._steady & (np.bincount(self._contexts[first]) >= 4)[self._contexts[first]]
         rows = self.problem.rows[first]
         climbs = 1 + self.problem.bumpy * np.minimum(rows, humps.MOST_STARTS) / 4
+        climbs += self.problem.winding
         each = _ADAPTIVE_COST * (1 + (not self._steady) * climbs) * rows
         return float(np.where(on_grid, 1, each).sum())

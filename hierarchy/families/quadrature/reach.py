@@ -35,6 +35,48 @@ def bumpy(model: Model, most_rows: int) -> bool:
     return "Mixture" in names or (most_rows > 1 and bool(names & HEAVY_TAILED))
 
 
+def winding(model: Model) -> bool:
+    """Whether the likelihood may have humps that no single row shows, as with a lapse rate."""
+    for entry in model.outcomes:
+        parts = list(entry.distribution.within())
+        mixed = any(part.name == "Mixture" for part in parts)
+        for part in parts:
+            own = [(key, node) for key, node in part.arguments if _mentions(model, node)]
+            counted = part.name in TABLE and TABLE[part.name].support.discrete
+            if len(own) > 1 or (own and mixed and (counted or part.name == "Mixture")):
+                return True
+            if own and not _concave(model, *own[0], counted):
+                return True
+    return False
+
+
+def _concave(model: Model, key: str, node: Node, counted: bool) -> bool:
+    """Whether θ enters this argument as in a generalised linear model."""
+    if key in ("mu", "p", "logit_p") and _linear(model, node):
+        return True
+    match model.resolved(node):
+        case Call("invlogit" | "invprobit", (inner,)):
+            return key == "p" and _linear(model, inner)
+        case Call("exp", (inner,)):
+            return (counted or key != "mu") and _linear(model, inner)
+        case Call("*", factors) if key != "p":
+            return all(_concave(model, key, f, counted) for f in factors if _mentions(model, f))
+        case other:
+            return isinstance(other, Name)
+
+
+def _linear(model: Model, node: Node) -> bool:
+    if not _mentions(model, node):
+        return True
+    match model.resolved(node):
+        case Call("+" | "-" | "*" | "negative" | "where", arguments):
+            return all(_linear(model, argument) for argument in arguments)
+        case Call("/", (above, below)):
+            return _linear(model, above) and not _mentions(model, below)
+        case other:
+            return isinstance(other, Name)
+
+
 def _mentions(model: Model, node: Node) -> int:
     """How often θ occurs. Where it could give the likelihood a jump or a twin peak, that is 2."""
     (theta,) = model.theta

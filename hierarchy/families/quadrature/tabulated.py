@@ -1,5 +1,6 @@
 """The conditional distribution of θ that a table of nodes describes."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +13,10 @@ from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
 
-class Tabulated(Law):
-    """Between nodes, the distribution function is the cubic that matches its values and slopes."""
+class _OfPairs(Law):
+    """Computes along one axis of pairs, and answers in `shape`."""
 
-    def __init__(self, integrand: Integrand, table: Table, shape: tuple[int, ...]) -> None:
-        self.integrand, self.table, self.shape = integrand, table, shape
-        self.given = {}
+    shape: tuple[int, ...]
 
     def _shaped(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(*x.shape[:-1], *self.shape)
@@ -25,6 +24,14 @@ class Tabulated(Law):
     def _flat(self, x: Array) -> np.ndarray:
         x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.shape))
         return x.reshape(*x.shape[: x.ndim - len(self.shape)], -1)
+
+
+class Tabulated(_OfPairs):
+    """Between nodes, the distribution function is the cubic that matches its values and slopes."""
+
+    def __init__(self, integrand: Integrand, table: Table, shape: tuple[int, ...]) -> None:
+        self.integrand, self.table, self.shape = integrand, table, shape
+        self.given = {}
 
     @ops.quietly
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -98,3 +105,31 @@ class Tabulated(Law):
         return self._shaped(
             self.integrand.value(np.where(table.rule.point, table.rule.centres[0], u)).value
         )
+
+
+class Pieced(_OfPairs):
+    """Tables with different numbers of nodes, each with the positions of its pairs."""
+
+    def __init__(self, pieces: list[tuple[np.ndarray, Tabulated]], shape: tuple[int, ...]) -> None:
+        self.pieces, self.shape, self.given = pieces, shape, {}
+        self._order = np.argsort(np.concatenate([at for at, _ in pieces]))
+
+    def _joined(self, method: Callable[..., Array], *x: Array) -> np.ndarray:
+        flat = [self._flat(one) for one in x]
+        parts = [method(piece, *(one[..., at] for one in flat)) for at, piece in self.pieces]
+        return self._shaped(np.concatenate(parts, axis=-1)[..., self._order])
+
+    def mean(self) -> Array:
+        return self._joined(Tabulated.mean)
+
+    def sd(self) -> Array:
+        return self._joined(Tabulated.sd)
+
+    def logp(self, x: Value | Array) -> Array:
+        return self._joined(Tabulated.logp, x.value if isinstance(x, Value) else x)
+
+    def cdf(self, x: Array) -> Array:
+        return self._joined(Tabulated.cdf, x)
+
+    def ppf(self, p: Array) -> Array:
+        return self._joined(Tabulated.ppf, p)
