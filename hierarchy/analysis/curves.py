@@ -149,7 +149,7 @@ def _stratified_draws(belief: Transformed, seed: int) -> np.ndarray:
     steps = _STRATIFIED_DRAWS // count
     shifts = (np.random.default_rng(seed).permutation(count) + 0.5) / count
     levels = np.expand_dims(np.arange(steps)[:, None] + shifts, tuple(range(-len(rest), 0))) / steps
-    return belief.function(np.broadcast_to(belief.base.law.ppf(levels), (steps, count, *rest)))
+    return belief.function(belief.base.at(belief.base.free_quantiles(levels)))
 
 
 def _blended(heights: np.ndarray) -> np.ndarray:

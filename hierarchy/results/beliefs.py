@@ -10,15 +10,23 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import special
 
+from hierarchy import ops
 from hierarchy.laws import Law
+from hierarchy.laws.bounded import Beta
+from hierarchy.laws.positive import Gamma
 from hierarchy.laws.supports import OPEN_UNIT, POSITIVE, REAL, Support
-from hierarchy.laws.values import LARGEST_LOG
+from hierarchy.laws.values import LARGEST_LOG, Value
+from hierarchy.results.log_quantiles import log_quantile, logit_quantile
 
 _FURTHEST_SCORE = 7.5
 _FREE_RANGE = {
     POSITIVE: (-LARGEST_LOG, LARGEST_LOG),
     OPEN_UNIT: (-LARGEST_LOG, 36.0),
     REAL: (-1e300, 1e300),
+}
+_FREE_QUANTILES: dict[tuple[type, Support], Callable[..., np.ndarray]] = {
+    (Beta, OPEN_UNIT): logit_quantile,
+    (Gamma, POSITIVE): log_quantile,
 }
 
 
@@ -82,6 +90,7 @@ class Mixed(Belief):
     ) -> None:
         self.law, self.weights, self.support = law, weights, support
         self.shape = (len(weights), *shape)
+        self._exact = _FREE_QUANTILES.get((type(law), support))
 
     def average(self, x: np.ndarray) -> np.ndarray:
         return super().average(np.broadcast_to(x, self.shape))
@@ -114,28 +123,42 @@ class Mixed(Belief):
             low, high = (self.average(self._free(self.law.ppf(q))) for q in (0.16, 0.84))
             centre, spread = (low + high) / 2, (high - low) / 2
         limits = _FREE_RANGE[self.support]
-        return self.natural(solve(lambda u: self.cdf(self.natural(u)), p, centre, spread, limits))
+        return self._natural(solve(lambda u: self.cdf(self._natural(u)), p, centre, spread, limits))
 
     def _free(self, x: np.ndarray) -> np.ndarray:
         return np.clip(self.support.free(x), *_FREE_RANGE[self.support])
 
-    def natural(self, u: np.ndarray) -> np.ndarray:
+    def _natural(self, u: np.ndarray) -> np.ndarray:
         return self.support.constrain(u)[0].value
 
-    def at_scores(self, knots: int, points: int) -> np.ndarray:
+    @cached_property
+    def safe_range(self) -> np.ndarray:
+        """It ends a little short of where values are held, so as not to round to 0 or 1."""
+        return self._natural(0.9 * np.array(_FREE_RANGE[self.support]))
+
+    @ops.quietly
+    def free_quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Each component's, on the free scale. `levels` has one more axis than they have."""
+        free = self._exact(self.law, levels) if self._exact else self._free(self.law.ppf(levels))
+        return np.broadcast_to(free, (len(levels), *self.shape))
+
+    def at(self, free: np.ndarray) -> Value:
+        """The value at such quantiles. It remembers its logarithms if those are exact."""
+        return self.support.constrain(free)[0] if self._exact else Value(self._natural(free))
+
+    def at_scores(self, knots: int, points: int) -> Value:
         """Each component's quantiles at `points` evenly spaced normal scores, on a first axis.
 
         Quantiles are dear, so they are found at `knots` scores and interpolated.
         """
         levels = special.ndtr(scores(knots)).reshape(-1, *(1 for _ in self.shape))
-        exact = np.broadcast_to(self.law.ppf(levels), (knots, *self.shape))
-        free = self._free(exact)
+        free = self.free_quantiles(levels)
         # Measuring from the median keeps the digits of a narrow distribution far from 0.
         middle = free[knots // 2]
         between = middle + np.tensordot(_interpolation(knots, points), free - middle, 1)
         # Beside a quantile that has underflowed, a spline would ring.
         before = np.minimum(np.arange(points) * (knots - 1) // (points - 1), knots - 2)
-        return self.natural(np.clip(between, free[before], free[before + 1]))
+        return self.at(np.clip(between, free[before], free[before + 1]))
 
 
 def scores(count: int) -> np.ndarray:
@@ -159,7 +182,7 @@ class Transformed(Belief):
     """A function of one unknown, by quadrature over each component's normal scores."""
 
     def __init__(
-        self, base: Mixed, function: Callable[[np.ndarray], np.ndarray], knots: int, points: int
+        self, base: Mixed, function: Callable[[Value], np.ndarray], knots: int, points: int
     ) -> None:
         self.base, self.function, self.weights = base, function, base.weights
         self.theta = base.at_scores(knots, points)
@@ -180,10 +203,10 @@ class Transformed(Belief):
         tails = self.average(np.tensordot(self.masses[far], size[far], 1))
         heavy = ~(tails <= 1e-3 * self._expected(size) + 1e-9 * (size.max(axis=(0, 1)) <= 1))
         # θ is held where it would round to 0 or 1. If that matters, so does holding it earlier.
-        low, high = self.base.natural(0.9 * np.array(_FREE_RANGE[self.base.support]))
-        if low <= self.theta.min() and self.theta.max() <= high:
+        low, high = self.base.safe_range
+        if low <= self.theta.value.min() and self.theta.value.max() <= high:
             return heavy
-        moved = self._expected(self.function(self.theta.clip(low, high)) - self.values)
+        moved = self._expected(self.function(_held(self.theta, low, high)) - self.values)
         return heavy | (np.abs(moved) > 1e-3 * self.sd() + 1e-12)
 
     def rough_mean(self) -> bool:
@@ -234,9 +257,22 @@ class Transformed(Belief):
         if not self._direction:
             return None
         level = p if self._direction > 0 else 1 - p
-        at = np.broadcast_to(self.base.quantile(level), self.base.shape)
-        mapped = self.function(at[None])[0]
+        at, (low, high) = self.base.quantile(level), self.base.safe_range
+        if at.min() < low or at.max() > high:
+            return None
+        mapped = self.function(Value(np.broadcast_to(at, (1, *self.base.shape))))[0]
         return mapped[0] if (mapped == mapped[0]).all() else None
+
+
+def _held(x: Value, low: float, high: float) -> Value:
+    """x within these limits, but with any logarithms that it remembers left as they are."""
+
+    class Held(type(x)):  # type: ignore[misc]
+        @property
+        def value(self) -> np.ndarray:
+            return super().value.clip(low, high)
+
+    return Held(x.raw)
 
 
 def solve(

@@ -157,10 +157,13 @@ class IndividualQuantity:
         if self.direct:
             return mixed
 
-        def transform(theta: np.ndarray) -> np.ndarray:
-            if element:  # The other elements are not read, so they may hold anything.
-                theta = np.broadcast_to(theta[..., None], theta.shape + event)
-            return self.evaluate(batch.gamma, {entry.name: theta}, site, theta.shape[:2])
+        def whole(x: np.ndarray) -> np.ndarray:
+            # The other elements are not read, so they may hold anything.
+            return np.broadcast_to(x[..., None], x.shape + event) if element else x
+
+        def transform(theta: Value) -> np.ndarray:
+            local = {entry.name: theta.map(whole, entry.ndim)}
+            return self.evaluate(batch.gamma, local, site, theta.raw.shape[:2])
 
         # 16 knots are good to 0.001 sd at any skew, which is within the error of γ's draws.
         knots = 16 if len(batch.weights) > 1 else 121 if batch.resolution > 20_000 else 31

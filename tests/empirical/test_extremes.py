@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from empirical_cases import CHOICES, OWN_NOISE
+from empirical_cases import CHOICES, COUNTS, OWN_NOISE
 from helpers import LECTURE, fitted, one_row_each
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -72,8 +72,36 @@ def test_individuals_who_tie_share_their_ranks():
 def test_an_expectation_that_rests_on_values_too_small_to_hold_is_distrusted():
     fit = fitted(LECTURE.given(alpha=0.002, beta=1), one_row_each(x=[0, 5], n=9))
     assert_allclose(hy.expect(fit, "1 - theta"), np.array([10, 5]) / 10.002, 1e-5)
-    with pytest.warns(hy.InferenceWarning, match="far tails for 0\\."):
-        hy.expect(fit, "log(theta)")
+    for forgetful in (np.log, "log(2 * theta)", "log(theta) + log10(theta)"):
+        with pytest.warns(hy.InferenceWarning, match="far tails for 0\\."):
+            hy.expect(fit, forgetful)
+
+
+@pytest.mark.parametrize("shape", [1e-8, 0.002, 0.05])
+def test_logarithms_are_exact_where_theta_rounds_to_0_or_1(shape):
+    x = np.array([0, 5, 9])
+    rates = fitted(LECTURE.given(alpha=shape, beta=shape), one_row_each(x=x, n=9))
+    hits, misses, total = special.digamma([shape + x, shape + 9 - x, 2 * shape + 9 + 0 * x])
+    assert_allclose(hy.expect(rates, "log(theta)"), hits - total, 1e-4, 1e-6)
+    assert_allclose(hy.expect(rates, "logit(theta)"), hits - misses, 1e-4)
+    counts = fitted(COUNTS.given(alpha=shape, beta=2), one_row_each(x=x, t=3))
+    assert_allclose(hy.expect(counts, "log(theta)"), special.digamma(shape + x) - np.log(5), 1e-4)
+    choices = fitted(CHOICES.given(a=[shape, 1, 1]), one_row_each(x=["green"]))
+    logs = special.digamma([shape, 2, 1]) - special.digamma(shape + 3)
+    assert_allclose(hy.expect(choices, "log(theta)"), [logs], 1e-4)
+    assert_allclose(hy.expect(choices, "log(theta['red'])"), logs[0], 1e-4)
+
+
+def test_a_derived_logarithm_has_its_interval_where_theta_rounds_to_0():
+    model = hy.Model(
+        individual={"theta": hy.Beta(0.002, 1), "size": "log(theta)"},
+        observed={"x": hy.Binomial("n", "theta")},
+    )
+    row = fitted(model, one_row_each(x=[0], n=9)).individuals().set_index("parameter").loc["size"]
+    # So near 0, the distribution function is a power of θ.
+    ends = (np.log(0.002 * np.array([0.025, 0.975])) + special.betaln(0.002, 10)) / 0.002
+    assert_allclose(row[["lower", "upper"]].astype(float), ends, 1e-3)
+    assert row["mean"] == pytest.approx(special.digamma(0.002) - special.digamma(10.002), 1e-4)
 
 
 def test_one_share_of_many_individuals_is_the_mixture_over_all_draws():
