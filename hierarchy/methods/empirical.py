@@ -38,6 +38,7 @@ class _Found:
     beyond: Gamma | None = None
     scores: np.ndarray | None = None
     outcomes: tuple[Outcome, ...] = ()
+    by_hyperprior: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,10 @@ class Empirical(Method):
         if self.candidates is not None:
             verdict = verdict.noting("The intervals assume that γ is one of the candidates.")
         values, verdict = job.with_individuals(_joined([each.draws for each in found]), verdict)
-        fit = self.result(job, values, verdict, evidence=(log_marginal, 0.0))
+        unestimated = [at for at, each in enumerate(found) if each.by_hyperprior]
+        fit = self.result(
+            job, values, verdict, evidence=(log_marginal, 0.0), by_hyperprior=unestimated
+        )
         fit.idata[ESTIMATE] = as_group(job.model, job.design, estimate)
         if any(each.beyond for each in found):
             beyond = _joined([each.beyond or each.estimate for each in found])
@@ -184,7 +188,7 @@ def _by_hyperprior(region: Region, outcome: str, count: int, rng: np.random.Gene
     )
     outcomes = (Outcome(outcome, detail, fault=True), *spread.outcomes)
     estimate, draws = region.values(spread.centre[None]), region.values(spread.points)
-    return _Found(estimate, draws, outcomes=outcomes)
+    return _Found(estimate, draws, outcomes=outcomes, by_hyperprior=True)
 
 
 def _joined(parts: list[Gamma]) -> Gamma:

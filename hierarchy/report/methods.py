@@ -5,6 +5,7 @@ from hierarchy.description.distributions import Distribution
 from hierarchy.description.entries import GROUP, INDIVIDUAL, OBSERVED, SHARED
 from hierarchy.errors import listing
 from hierarchy.estimation.criteria import NAMED
+from hierarchy.estimation.region import in_groups
 from hierarchy.plot.words import column, percent
 from hierarchy.report.contents import Contents
 from hierarchy.report.origins import of_another_fit
@@ -21,7 +22,7 @@ _LEVELS = {
 
 def methods_paragraph(contents: Contents) -> str:
     fit = contents.fit
-    sentences = [_data(fit), *_model(fit), _inference(fit), _convergence(fit)]
+    sentences = [_data(fit), *_model(fit), _inference(fit), fallback(fit), _convergence(fit)]
     sentences.append(_reporting(contents))
     own = (test for test in contents.tests if not of_another_fit(test, fit))
     tests = (test for test in own if isinstance(test, EpsilonTest))
@@ -81,6 +82,17 @@ def _model(fit: Fit) -> list[str]:
 
 def ignores_hyperprior(fit: Fit) -> bool:
     return fit.method == "empirical" and fit.settings["criterion"] != "mode"
+
+
+def fallback(fit: Fit) -> str:
+    """A sentence on the groups of an empirical fit that had no estimate, if there are any."""
+    if not (groups := fit.settings.get("by_hyperprior")):
+        return ""
+    priors = "; ".join(f"{entry.name} ~ {entry.definition}" for entry in fit.model.gamma)
+    return (
+        f"The data gave no estimate{in_groups(fit.design, groups)}, so there we used the posterior "
+        f"under the priors {priors}, with its mode on the unconstrained scale as the estimate."
+    )
 
 
 def _inference(fit: Fit) -> str:

@@ -25,7 +25,7 @@ from hierarchy.plot.words import column, percent
 from hierarchy.report.conclusions import conclusions, heading, introduced
 from hierarchy.report.contents import Contents
 from hierarchy.report.markup import Html, document, figure, joined, paragraphs, table, tag
-from hierarchy.report.methods import ignores_hyperprior, methods_paragraph
+from hierarchy.report.methods import fallback, ignores_hyperprior, methods_paragraph
 from hierarchy.results.individuals import identities
 from hierarchy.results.versions import library_versions
 
@@ -109,7 +109,8 @@ def _model(contents: Contents) -> Iterator[Html]:
     # The model escapes its own text.
     yield tag("div", Html(fit.model._repr_html_()), class_="table")
     if ignores_hyperprior(fit):
-        yield tag("p", "This fit estimated the population from the data, without the priors on it.")
+        without = "This fit estimated the population from the data, without the priors on it."
+        yield tag("p", f"{without} {fallback(fit)}".strip())
     named = [name for name in fit.design.sources if column(fit.design, name) != name]
     if pairs := [f"{name} is “{column(fit.design, name)}”" for name in named]:
         yield tag("p", f"In the table, {', '.join(pairs)}.")

@@ -193,3 +193,16 @@ def test_a_likelihood_that_cannot_be_drawn_from_says_so():
     checks = hy.check(hy.fit(model, [0.1, 0.4, -0.3], seed=1))
     assert set(checks.statistics) == {"prior conflict"}
     assert "random" in checks.table.loc["drift", "detail"]
+
+
+def test_each_group_of_an_empirical_fit_is_judged_on_its_own():
+    """Among this many groups, a fit with a posterior would be judged as one."""
+    truth = ACCURACY.given(mu=0.6, kappa=10)
+    table = hy.simulate(truth, individuals=30, trials=60, groups=13, seed=1)
+    sound = hy.check(fitted(ACCURACY, table, group="group", method="empirical", draws=200))
+    assert not {"two kinds", "skew", "spread"} & set(sound.failed)
+    odd = table["group"] == "F"
+    accuracy = np.where(table.loc[odd, "individual"] % 2, 0.25, 0.85)
+    table.loc[odd, "x"] = np.random.default_rng(1).binomial(1, accuracy)
+    checks = hy.check(fitted(ACCURACY, table, group="group", method="empirical", draws=200))
+    assert "two kinds" in checks.failed and checks.statistics["two kinds"].label.endswith('in "F"')

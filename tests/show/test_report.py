@@ -213,3 +213,18 @@ def test_a_comparison_has_its_own_column_names(tmp_path):
     path = hy.report(fits[0.8], tmp_path / "report.html", tests=hy.compare(fits), checks=False)
     text = Page(path).sections["Tests"]
     assert "log Bayes factor" in text and "its log" not in text and "weighted" not in text
+
+
+def test_the_methods_name_the_groups_that_fell_back_on_the_hyperprior(tmp_path):
+    table = pd.DataFrame({"id": range(7), "arm": list("AAAAAAB"), "x": [2, 9, 5, 14, 7, 18, 4]})
+    model = hy.Model(
+        group={"mu": hy.Beta(2, 3), "kappa": hy.LogNormal(2, 1)},
+        individual={"theta": hy.Beta(mu="mu", nu="kappa")},
+        observed={"x": hy.Binomial(20, "theta")},
+    )
+    with pytest.warns(hy.InferenceWarning, match="A single individual"):
+        fit = hy.fit(model, table, individual="id", group="arm", method="empirical", seed=1)
+        hy.save(fit, tmp_path / "fit.nc")
+        page = Page(hy.report(hy.load(tmp_path / "fit.nc"), tmp_path / "report.html"))
+    said = 'no estimate in the group "B", so there we used the posterior under the priors mu ~ Beta'
+    assert said in page.sections["Methods"] and said in page.sections["Model"]
