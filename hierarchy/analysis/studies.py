@@ -76,7 +76,7 @@ def repeated(
     progress: bool,
 ) -> np.ndarray:
     """The figures of `count` runs of each study under its seed: (studies, count, figures)."""
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     if not isinstance(executor, Executor | None):
         raise ModelError(
