@@ -1,6 +1,6 @@
 """What an analysis returns: a table, and a plain reading of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from html import escape
 from textwrap import fill
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from hierarchy.errors import ModelError, distrust
-from hierarchy.fitting import Seed, as_seed
+from hierarchy.fitting import METHODS, Seed, as_seed
+from hierarchy.methods.method import Method
 from hierarchy.results.fingerprint import Fingerprint
 from hierarchy.results.fit import Fit
 
@@ -52,3 +53,9 @@ def seed_of(fit: Fit, seed: Seed) -> int:
 
 def doubts_of(fit: Fit) -> tuple[str, ...]:
     return () if fit.diagnostics.ok else (fit.diagnostics.verdict,)
+
+
+def method_of(fit: Fit) -> Method:
+    """The method that made the fit, with its options."""
+    kind, settings = METHODS[fit.method], fit.settings
+    return kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})

@@ -9,12 +9,13 @@ import pandas as pd
 
 from hierarchy.analysis.contrasts import On, check_posterior, is_number
 from hierarchy.analysis.epsilon import EpsilonTest, quiet_test
-from hierarchy.analysis.finding import Finding, doubts_of, seed_of
+from hierarchy.analysis.finding import Finding, doubts_of, method_of, seed_of
 from hierarchy.analysis.rescaling import rescaled
 from hierarchy.description.entries import OBSERVED
 from hierarchy.description.model import Model
 from hierarchy.errors import ModelError, listing
 from hierarchy.fitting import Seed, fit_design
+from hierarchy.methods.method import Job
 from hierarchy.results.fit import Fit
 from hierarchy.results.summary import interval_levels, summarise, summary_draws
 
@@ -74,13 +75,11 @@ def sensitivity(
         raise ModelError("A test needs both epsilon= and on=. For estimates alone, pass neither.")
     models = {name: _model(fit.model, prior) for name, prior in _named(fit.model, priors).items()}
     stream = seed_of(fit, seed)
-    settings = {key: fit.settings[key] for key in ("draws", "chains")}
-    settings["stored_values"] = _STORED_VALUES
     fits: dict[str, Fit] = {}
     tests = {}
     for name, model in {ORIGINAL: fit.model, **models}.items():
         try:
-            fits[name] = fit_design(model, fit.design, seed=stream, **settings) if fits else fit
+            fits[name] = _refitted(fit, model, stream) if fits else fit
             if epsilon is not None and on is not None:
                 tests[name] = quiet_test(
                     fits[name], a, b, epsilon, on, norm, value, prior_h0, stream
@@ -110,6 +109,21 @@ def sensitivity(
     )
     result.warn()
     return result
+
+
+def _refitted(fit: Fit, model: Model, seed: int) -> Fit:
+    """A fit by NUTS or Gibbs keeps that sampler and its options, if it can fit the new model."""
+    draws, chains, own = fit.settings["draws"], fit.settings["chains"], method_of(fit)
+    job = Job(model, fit.design, draws, chains, seed)
+    return fit_design(
+        model,
+        fit.design,
+        method=own if fit.method in ("nuts", "gibbs") and not own.obstacle(job) else "auto",
+        draws=draws,
+        chains=chains,
+        seed=seed,
+        stored_values=_STORED_VALUES,
+    )
 
 
 def _named(model: Model, priors: Any) -> dict[str, Prior]:

@@ -92,6 +92,14 @@ def test_sensitivity_follows_the_closed_form():
     assert result.table["moves_most"]["narrow"] in ("mu[A]", "mean(theta)[A]", "median(theta)[A]")
 
 
+def test_sensitivity_keeps_the_sampler_and_its_options():
+    method = hy.Gibbs(step="lattice", tune=37, interweave=False)
+    table = hy.simulate(GAUSSIAN.given(mu=1), individuals=5, trials=1, seed=1)
+    first = hy.fit(GAUSSIAN, table, individual="individual", method=method, seed=1)
+    again = hy.sensitivity(first, priors={"wide": 2}).fits["wide"]
+    assert again.method == "gibbs" and method.options().items() <= again.settings.items()
+
+
 def test_sensitivity_of_estimates_alone():
     result = hy.sensitivity(fit())
     assert list(result.table.index) == ["as fitted", "narrower", "wider"]

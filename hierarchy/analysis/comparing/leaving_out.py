@@ -1,19 +1,19 @@
 """log p(x_k | the other individuals), with θ_k integrated out."""
 
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.comparing.marginals import sampled_marginals
-from hierarchy.analysis.finding import doubts_of
+from hierarchy.analysis.finding import doubts_of, method_of
 from hierarchy.analysis.posterior_draws import spaced_draws
 from hierarchy.data.subsets import withheld
 from hierarchy.description.entries import INDIVIDUAL
 from hierarchy.errors import listing
-from hierarchy.fitting import METHODS, fit_design
+from hierarchy.fitting import fit_design
 from hierarchy.results.diagnostics import MAX_PARETO_K
 from hierarchy.results.fit import Fit
 
@@ -130,15 +130,13 @@ def by_folds(fit: Fit, folds: np.ndarray, rng: np.random.Generator) -> Predictio
 
 def refitted(fit: Fit, without: np.ndarray, rng: np.random.Generator) -> Fit:
     """The design keeps its shape, so that a compiled model serves every refit."""
-    kind, settings = METHODS[fit.method], fit.settings
-    options = {f.name: settings[f.name] for f in fields(kind) if f.name in settings}
     quickest = fit.integrator and fit.method != "empirical"
     return fit_design(
         fit.model,
         withheld(fit.design, without),
-        method="auto" if quickest else kind(**options),
-        draws=settings["draws"],
-        chains=settings["chains"],
+        method="auto" if quickest else method_of(fit),
+        draws=fit.settings["draws"],
+        chains=fit.settings["chains"],
         seed=rng,
         stored_values=0,
     )
