@@ -21,6 +21,7 @@ import hierarchy as hy
 from hierarchy.backend.conditionals import BetaConditional, NormalConditional
 from hierarchy.backend.interweaving import NonCentred, Offsetting
 from hierarchy.backend.lattice import Lattice
+from hierarchy.backend.redrawing import Redraw
 from hierarchy.backend.sweep import Sweep
 from hierarchy.data import forward
 from hierarchy.data.reading import read
@@ -38,8 +39,8 @@ class Case:
     inexact: tuple[str, ...] = ()
     """The unknowns that have no exact step."""
     uses: tuple[type, ...] = ()
-    """Kinds of move that the case is there to test. Interweaving is on only if it is among them,
-    since further steps that are right would hide much of the error of one that is wrong."""
+    """Kinds of move that the case is there to test. Interweaving and redrawing are on only if they
+    are among them, since further steps that are right would hide much of the error of a wrong one."""
 
 
 def learn(belief, rate, x):
@@ -160,6 +161,16 @@ CASES = {
         inexact=("top", "on", "rate", "present"),
         uses=(Lattice,),
     ),
+    "counts redrawn from their priors": Case(
+        hy.Model(
+            group={"split": hy.Multinomial(4, [0.3, 0.7]), "pair": hy.Poisson([1, 3])},
+            individual={"present": hy.Binomial("3 + split[0] + pair[0]", 0.6)},
+            observed={"x": hy.Normal("present + t * pair[1]", 2)},
+        ),
+        step="lattice",
+        inexact=("split", "pair", "present"),
+        uses=(Redraw,),
+    ),
     "moving bounds beside Slice": Case(
         hy.Model(
             group={"top": hy.Gamma(8, 1), "rate": hy.Uniform(1, "1 + top")},
@@ -263,6 +274,8 @@ def trial(
         values = forward.draw(model, design, model.outcomes, values, rng, 1)
         design = replace(design, outcomes={e.name: values[e.name][0] for e in model.outcomes})
         sweep = Sweep(model, design, case.step, interweave=NonCentred in case.uses)
+        if Redraw not in case.uses:
+            sweep.moves = [move for move in sweep.moves if not isinstance(move, Redraw)]
         inexact = {name for name, step in sweep.steps.items() if step != "exact"}
         moves = [*sweep.moves, *sweep.carrying]
         if inexact != set(case.inexact) or set(case.uses) - set(map(type, moves)):

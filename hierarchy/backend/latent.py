@@ -44,7 +44,7 @@ class Latent:
     def __init__(self, model: Model, design: Design, entry: Entry) -> None:
         self.model, self.entry, self.site = model, entry, Site.of(design, entry.level)
         law = self.law(placeholders(model, design))
-        self.support = law.support
+        self.support, self.multivariate = law.support, law.multivariate
         moving = isinstance(self.support, Interval) and model.unknowns(entry.nodes)
         self.freed = self.support.unconstrainable and not moving
         self.has_guess = self.freed and law.guess() is not None

@@ -19,6 +19,7 @@ from hierarchy.backend.delegated import KINDS, Delegated
 from hierarchy.backend.interweaving import Carrying, interweaving
 from hierarchy.backend.latent import Child, Held, Latent
 from hierarchy.backend.lattice import POINTS, Lattice
+from hierarchy.backend.redrawing import EVERY, Redraw, redraws
 from hierarchy.backend.sampler import sample
 from hierarchy.backend.steps import ConditionalStep
 from hierarchy.data.design import Design
@@ -59,6 +60,8 @@ class Sweep:
         for name, own in reversed(self.latents.items()):
             self.steps[name], moves = _assigned(own, everything, step)
             self.moves += moves
+            if self.steps[name] != "exact":
+                self.moves += redraws(own, everything)
             if interweave and own.size <= MAX_ONE_BY_ONE:
                 self.carrying += interweaving(own, everything)
         self.delegated: Delegated | None = None
@@ -81,7 +84,7 @@ class Sweep:
         blocks = self.likelihood.blocks
         trials = sum(block.lengths[0] for block in blocks if isinstance(block, Sequences))
         ours = sum(
-            3e-4 + 5e-5 * trials + density * (POINTS if isinstance(move, Lattice) else 2)
+            3e-4 + 5e-5 * trials + density * _evaluations(move)
             for move in (*self.moves, *self.worthwhile())
         )
         evaluations = 60 * ("nuts" in self.steps.values()) + sum(
@@ -120,6 +123,12 @@ class Sweep:
         if self.delegated and "nuts" in kinds.values():
             stats["diverging"] = np.reshape(self.delegated.diverged, (draws, thinning, -1)).any(1).T
         return {name: np.ascontiguousarray(x.swapaxes(0, 1)) for name, x in drawn.items()}, stats
+
+
+def _evaluations(move: Move) -> float:
+    if isinstance(move, Redraw):
+        return move.points / EVERY
+    return POINTS if isinstance(move, Lattice) else 2
 
 
 def _assigned(own: Latent, everything: list[Child], step: str) -> tuple[str, list[Any]]:

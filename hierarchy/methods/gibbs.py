@@ -86,10 +86,10 @@ class Gibbs(Method):
         self, job: Job, sweep: "Sweep"
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Diagnostics, int]:
         """Each run goes on from where the last one ended, which then counts as warm-up."""
-        from hierarchy.backend.starts import starts
+        from hierarchy.backend.starts import scouted
 
         rng, thinning = job.rng(2), 1
-        start = starts(sweep, job.chains, rng)
+        start = scouted(sweep, job.chains, rng)
         for run in range(1, self.runs + 1):
             seed = int(rng.integers(2**31))
             held, stats = sweep.run(
