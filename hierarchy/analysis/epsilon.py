@@ -27,7 +27,7 @@ MAX_PAIRED = 50
 _CURVE_POINTS = 16
 _CURVE_QUANTILES = (0.02, 0.16, 0.5, 0.84, 0.98)
 _DEAR_POINTS = 3
-"""How many ε the default curve keeps of those that take a second or so to integrate."""
+"""How many ε the default curve keeps of those that have to be integrated."""
 _ALL_BUT = 1e-5
 """An ε that leaves less of the prior's draws outside covers all of it."""
 
@@ -245,7 +245,7 @@ def quiet_test(
 ) -> EpsilonTest:
     """`epsilon_test`, which leaves any warning to the caller.
 
-    `sibling` is the same test of another pair of groups, whose prior may serve this one too.
+    `sibling` is the same test of another pair of groups, whose work may serve this one too.
     """
     contrasts.check_posterior(fit)
     ball = contrasts.ball(epsilon, norm)
@@ -263,7 +263,10 @@ def quiet_test(
         prior = sibling._scales.prior
     elif all(each.model.proper for each in fits):
         prior = Measure.prior(contrast.probes, stream)
-    scales = Scales(Measure.posterior(fits, contrast.probes, stream), prior, contrast.sign)
+    posterior = Measure.posterior(fits, contrast.probes, stream)
+    if sibling:
+        posterior.normalisers = sibling._scales.posterior.normalisers
+    scales = Scales(posterior, prior, contrast.sign)
     weighing = scales.weigh(ball, FINE)
     factor = weighing.factor
     doubts = dict.fromkeys(doubt for each in fits for doubt in doubts_of(each))

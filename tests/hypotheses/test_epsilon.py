@@ -227,7 +227,8 @@ def test_a_large_studys_curve_spans_the_bulk_and_keeps_few_far_points():
     exact = [gaussian_log_bf01(data["A"], data["B"], e) for e in curve["epsilon"]]
     assert (abs(curve["log_bf01"] - exact) < 4 * curve["log_bf01_error"]).all()
     assert curve["posterior_mass"].between(0.005, 0.995).sum() >= 5 and not curve["bound"].any()
-    assert (curve["posterior_mass"] < stats.norm.sf(10)).sum() == 1 + 3
+    assert (curve["posterior_mass"] < 1e-3).sum() <= 1 + 3
+    assert curve["epsilon"].min() < 0.1 and curve["posterior_mass"].max() > 0.98
 
 
 def test_arrays_and_single_numbers_serve_as_lists():

@@ -9,6 +9,7 @@ import numpy as np
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.mass.probes import Probe
+from hierarchy.analysis.mass.regions import Region
 from hierarchy.data.scope import Values
 from hierarchy.description.entries import GROUP
 from hierarchy.families import Integrator
@@ -89,11 +90,13 @@ class Factor:
         values, logs = self.space.constrain(free)
         return values, logs + jacobian
 
-    def evaluate(self, points: np.ndarray) -> tuple[Values, np.ndarray]:
+    def log_likelihood(self, values: Values) -> np.ndarray | float:
+        integrator = self.source.integrator
+        return integrator.total(values, self.space.group) if integrator else 0.0
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
         values, logs = self.constrain(points)
-        if integrator := self.source.integrator:
-            logs = logs + integrator.total(values, self.space.group)
-        return values, logs
+        return logs + self.log_likelihood(values)
 
     @cached_property
     @ops.quietly
@@ -136,10 +139,20 @@ class Density:
         return self.size <= 6 and all(i.closed_form and i.cost() < 1000 for i in integrators)
 
     @ops.quietly
-    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log density, and the measured numbers."""
-        values, logs = zip(*(f.evaluate(points[:, f.columns]) for f in self.factors), strict=True)
-        return np.sum(logs, axis=0), self._measured(values)
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return np.sum([f.log_density(points[:, f.columns]) for f in self.factors], axis=0)
+
+    @ops.quietly
+    def log_within(self, region: Region, points: np.ndarray) -> np.ndarray:
+        """The log density, and −∞ outside the region, where the likelihood is spared."""
+        values, priors = zip(
+            *(f.constrain(points[:, f.columns]) for f in self.factors), strict=True
+        )
+        inside = region.surely_holds(self._measured(values))
+        logs = np.where(inside, np.sum(priors, axis=0), -np.inf)
+        for factor, own in zip(self.factors, values, strict=True) if inside.any() else ():
+            logs[inside] += factor.log_likelihood(parallel.some(own, inside))
+        return logs
 
     @ops.quietly
     def measure(self, points: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import special
 
 from hierarchy import ops, parallel
 from hierarchy.analysis.mass import slabs, tails
-from hierarchy.analysis.mass.density import Density, Source, around, location_and_spread
+from hierarchy.analysis.mass.density import Density, Source, around
 from hierarchy.analysis.mass.probes import Probe
 from hierarchy.analysis.mass.regions import Ball, Region
 from hierarchy.errors import ModelError, listing
@@ -21,7 +21,6 @@ cheap, and where it is not."""
 
 _FEWEST_HITS = 5
 _HITS_TO_START_FROM = 100
-_FAR = 10
 _LARGEST_LOG = 700.0
 
 
@@ -67,6 +66,8 @@ class Measure:
     ) -> None:
         self.draws, self.chains, self.sources, self.seed = draws, chains, sources, seed
         self._odds: dict[tuple[Region, float], Odds] = {}
+        self.normalisers: dict[tuple[int, int | None], tuple[float, float] | None] = {}
+        """By source and group. Other posterior measures of the same fits may share them."""
 
     @classmethod
     def posterior(cls, fits: Sequence[Fit], probes: Sequence[Probe], seed: int) -> "Measure":
@@ -101,8 +102,19 @@ class Measure:
 
     @cached_property
     def _normaliser(self) -> tuple[float, float] | None:
+        """The log of the density's whole integral, and its error."""
         assert self.density
-        return tails.normaliser(self.density, np.random.default_rng([*self.seed, 1]))
+        log, variance = 0.0, 0.0
+        for factor in (f for f in self.density.factors if f.source.integrator):
+            key = source, group = self.sources.index(factor.source), factor.space.group
+            if key not in self.normalisers:
+                rng = np.random.default_rng([*self.seed, 1, source, group or 0])
+                found = tails.integrate(factor.log_density, [around(factor.draws, 1.2)], rng)
+                self.normalisers[key] = (found.log, found.error) if found else None
+            if not (part := self.normalisers[key]):
+                return None
+            log, variance = log + part[0], variance + part[1] ** 2
+        return log, variance**0.5
 
     def odds(self, region: Region, tolerance: float = FINE) -> Odds:
         if (region, tolerance) not in self._odds:
@@ -119,13 +131,9 @@ class Measure:
             return -self._integrated(~region, -counted)
         return self._integrated(region, counted)
 
-    @ops.quietly
     def is_dear(self, region: Region) -> bool:
-        """Whether its odds take a long integration: of a slow density, or far from the draws."""
-        if not self.density or self.counted(region).is_within(ROUGH):
-            return False
-        centre, spread = location_and_spread(region.shortfall(self.draws))
-        return not self.density.cheap or bool(abs(centre) > _FAR * spread)
+        """Whether even its rough odds take an integration."""
+        return bool(self.density) and not self.counted(region).is_within(ROUGH)
 
     @ops.quietly
     def counted(self, region: Region) -> Odds:

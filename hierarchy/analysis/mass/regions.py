@@ -18,6 +18,10 @@ class Region(ABC):
     def shortfall(self, x: np.ndarray) -> np.ndarray:
         """How far each draw is from the region; negative inside it. It guides a search."""
 
+    def surely_holds(self, x: np.ndarray) -> np.ndarray:
+        """An undefined number lies neither in a region nor in its complement."""
+        return self.holds(x) & ~np.isnan(x).any(axis=1)
+
     def __invert__(self) -> "Region":
         return Complement(self)
 

@@ -113,8 +113,8 @@ class Slab:
         However small ε is, `tau < ε` is not thin: it is a whole half of the line for log tau.
         """
         points = self.slide.density.draws[:100]
-        goals = rng.choice(self.goals, (2, len(points)))
-        (t, one), (other, two) = (self.slide.solve(points, these) for these in goals)
+        both = self.slide.solve(np.tile(points, (2, 1)), rng.choice(self.goals, 2 * len(points)))
+        (t, other), (one, two) = (np.split(x, 2) for x in both)
         gaps = np.abs(t - other).max(axis=1)[np.isfinite(one + two)]
         return len(gaps) > 0 and np.quantile(gaps, 0.8) < _THIN
 
@@ -125,7 +125,7 @@ def within(slab: Slab, rng: np.random.Generator) -> Integral | None:
 
     def target(points: np.ndarray) -> np.ndarray:
         t, volume = slide.solve(points, rng.choice(goals, len(points)))
-        logs = density.evaluate(points + t @ slide.directions)[0]
+        logs = density.log_density(points + t @ slide.directions)
         return logs - volume - (t**2 / 2 + HALF_LOG_2PI).sum(axis=1) + slab.log_volume
 
     if not (found := integrate(target, density.starts, rng)):

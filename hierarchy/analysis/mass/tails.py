@@ -6,6 +6,7 @@ walk outwards from the posterior, that takes about as many rounds for 1e-3000 as
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -86,13 +87,10 @@ def within(
     density: Density, region: Region, starts: Sequence[Mixture], rng: np.random.Generator
 ) -> Integral | None:
     """The integral of the density over the region."""
-
-    def target(points: np.ndarray) -> np.ndarray:
-        logs, measured = density.evaluate(points)
-        return np.where(region.holds(measured) & ~np.isnan(measured).any(axis=1), logs, -np.inf)
-
     reaching = (_reaching(density, region, start, rng) for start in starts)
-    return integrate(target, [start for start in reaching if start], rng)
+    return integrate(
+        partial(density.log_within, region), [start for start in reaching if start], rng
+    )
 
 
 def _reaching(
@@ -102,23 +100,9 @@ def _reaching(
     for _ in range(_ROUNDS // 2):
         points = proposal.draw(rng, 2000).T
         measured = density.measure(points)
-        if (region.holds(measured) & ~np.isnan(measured).any(axis=1)).mean() > 0.05:
+        if region.surely_holds(measured).mean() > 0.05:
             return proposal
         nearest = points[np.argsort(region.shortfall(measured))[:200]]
         seeds = [(1, around(part, 1.0)) for part in np.array_split(rng.permutation(nearest), 4)]
         proposal = Mixture.of(*seeds).refitted(nearest.T, np.full(200, 1 / 200), 5)
     return None
-
-
-def normaliser(density: Density, rng: np.random.Generator) -> tuple[float, float] | None:
-    """The log of the density's whole integral, and its error."""
-    log, variance = 0.0, 0.0
-    for factor in (f for f in density.factors if f.source.integrator):
-
-        def target(points: np.ndarray, evaluate: Callable = factor.evaluate) -> np.ndarray:
-            return evaluate(points)[1]
-
-        if not (part := integrate(target, [around(factor.draws, 1.2)], rng)):
-            return None
-        log, variance = log + part.log, variance + part.error**2
-    return log, variance**0.5
