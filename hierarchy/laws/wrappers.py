@@ -238,7 +238,10 @@ class Censored(Bounded):
 
     def pymc_arguments(self) -> dict[str, Any]:
         inner = self.inner
-        if isinstance(inner, Truncated) and inner.inner.name == "Normal":
+        if inner.name == "HalfStudentT":
+            # PyMC has a distribution function for it only as a truncated t.
+            inner = Truncated([inner], lower=0.0, upper=_FAR)
+        elif isinstance(inner, Truncated) and inner.inner.name == "Normal":
             # With an infinite bound, PyMC's distribution function of it has a NaN gradient.
             inner = Truncated(inner.parts, **{"lower": -_FAR, "upper": _FAR} | inner.given)
         return {"dist": inner.pymc(), **self.bounds}

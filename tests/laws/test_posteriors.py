@@ -53,6 +53,15 @@ CASES = {
             stats.weibull_min.pdf(x, 2, scale=s),
         ),
     ),
+    "censored_half_t": (
+        SECONDS,
+        lambda s: hy.Censored(hy.HalfStudentT(4, s), 0.4, 2),
+        lambda x, s: np.select(
+            [x == 0.4, x == 2],
+            [stats.t.cdf(x, 4, scale=s) - 0.5, stats.t.sf(x, 4, scale=s)],
+            stats.t.pdf(x, 4, scale=s),
+        ),
+    ),
     "censored_count": (
         COUNTS,
         lambda s: hy.Censored(hy.Geometric(f"1 / (1 + {s})"), upper=4),
