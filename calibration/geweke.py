@@ -40,7 +40,7 @@ class Case:
     """The unknowns that have no exact step."""
     uses: tuple[type, ...] = ()
     """Kinds of move that the case is there to test. Interweaving and redrawing are on only if they
-    are among them, since further steps that are right would hide much of the error of a wrong one."""
+    are among them, since further right steps would hide much of the error of a wrong one."""
 
 
 def learn(belief, rate, x):
