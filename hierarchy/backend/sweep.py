@@ -83,10 +83,8 @@ class Sweep:
         density = 1e-8 * chains * (self.likelihood.rows + sum(sizes.values()))
         blocks = self.likelihood.blocks
         trials = sum(block.lengths[0] for block in blocks if isinstance(block, Sequences))
-        ours = sum(
-            3e-4 + 5e-5 * trials + density * _evaluations(move)
-            for move in (*self.moves, *self.worthwhile())
-        )
+        moves: list[Move] = [*self.moves, *self.worthwhile()]
+        ours = sum(3e-4 + 5e-5 * trials + density * _evaluations(move) for move in moves)
         evaluations = 60 * ("nuts" in self.steps.values()) + sum(
             {"slice": 7, "metropolis": 2}.get(step, 0) * sizes[name]
             for name, step in self.steps.items()
