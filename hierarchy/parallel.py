@@ -31,9 +31,9 @@ def slices(count: int, width: int, elements: int = CACHE_ELEMENTS) -> list[slice
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def each[T, R](job: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+def each[T, R](job: Callable[[T], R], parts: Sequence[T], threads: bool = True) -> list[R]:
     job = ops.quietly(job)
-    if len(parts) < _WORTH_THREADS:
+    if len(parts) < _WORTH_THREADS or not threads:
         return [job(part) for part in parts]
     with ThreadPoolExecutor(min(cores(), 8)) as pool:
         return list(pool.map(job, parts))
@@ -43,9 +43,10 @@ def each_seeded(
     job: Callable[[slice, np.random.Generator], None],
     parts: Sequence[slice],
     rng: np.random.Generator,
+    threads: bool = True,
 ) -> None:
     """A generator for each slice makes the result the same on any number of threads."""
-    each(lambda task: job(*task), list(zip(parts, rng.spawn(len(parts)), strict=True)))
+    each(lambda task: job(*task), list(zip(parts, rng.spawn(len(parts)), strict=True)), threads)
 
 
 @cache

@@ -165,7 +165,8 @@ def _simulated(
     width = sum(len(_names(fit, entry)) for entry in entries)
     shape = len(draws), width * (len(design) if cells is None else cells.max() + 1)
     drawn, expected = np.empty(shape), np.empty(shape) if with_means else None
-    for part in parallel.slices(len(draws), len(design), 2**20):
+
+    def fill(part: slice, rng: np.random.Generator) -> None:
         values, count = future.drawn(draws[part], rng), part.stop - part.start
         if needed:
             values = forward.draw(model, design, model.outcomes, values, rng, count)
@@ -173,6 +174,10 @@ def _simulated(
         drawn[part] = laid_out([_value(fit, scope, entry, count) for entry in entries])
         if expected is not None:
             expected[part] = laid_out([_mean(fit, scope, entry, count) for entry in entries])
+
+    # PyMC's compiled draws and users' own functions may not be safe on threads.
+    ours = all(e.distribution.compile_free for e in model.entries.values() if e.random)
+    parallel.each_seeded(fill, parallel.slices(len(draws), len(design), 2**20), rng, ours)
     return drawn, expected
 
 

@@ -62,6 +62,9 @@ class Binomial(Law):
     def scipy(self) -> tuple[Any, ...]:
         return "binom", self.n, self.p.value
 
+    def mean(self) -> Array:
+        return self.n * self.p.value
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         if "n" not in self.given:
             return (rng.random(shape) < self.p.value).astype(float)
@@ -90,6 +93,9 @@ class Poisson(Law):
 
     def scipy(self) -> tuple[Any, ...]:
         return "poisson", self.mu.value
+
+    def mean(self) -> Array:
+        return self.mu.value
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return _poisson_draws(rng, self.mu.value, shape)
