@@ -1,8 +1,12 @@
 """A rough centre and spread of any prior, on its free scale, as its arguments move."""
 
+import numpy as np
+
 from hierarchy import ops
 from hierarchy.laws import Law
 from hierarchy.laws.foreign import Foreign
+from hierarchy.laws.positive import LogNormal
+from hierarchy.laws.real import LocationScale
 from hierarchy.laws.supports import REAL, Interval, Positive
 from hierarchy.laws.wrappers import Truncated, Wrapper
 from hierarchy.ops import Array
@@ -21,6 +25,23 @@ def guess(law: Law) -> tuple[Array, Array] | None:
         # An elementwise vector's arguments are already widened to its axes.
         return (law.given["mu"].value, scales[0].value) if scales and "mu" in law.given else None
     return law.guess()
+
+
+def location_scale(law: Law) -> LocationScale | None:
+    """The law of the free coordinate, if the guess is exactly its location and scale."""
+    free = law.normal if isinstance(law, LogNormal) else law
+    return free if isinstance(free, LocationScale) else None
+
+
+def too_narrow(law: Law) -> np.ndarray:
+    """Where rounding swamps the log density of a law that has a guess."""
+    guessed = guess(law)
+    assert guessed
+    centre, spread = guessed
+    if law.support is REAL:
+        return spread < 1e-11 * np.abs(centre)
+    # A concentration is 1 / spread², and terms of that size cancel in a Beta or a Gamma.
+    return spread < (1e-11 if isinstance(law, Truncated) else 1e-5)
 
 
 def _truncated(law: Truncated) -> tuple[Array, Array] | None:

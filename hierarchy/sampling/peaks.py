@@ -207,8 +207,9 @@ def _heights(posterior: Standardised, z: np.ndarray, level: str) -> np.ndarray:
     """Each unit's part of the log density at these points: (points, units)."""
 
     def job(some: slice) -> np.ndarray:
-        values, _, priors = posterior.walk(posterior.scores(z[some]))
-        return sum(posterior.within(level, priors + posterior.data_terms(values)), np.zeros(1))
+        values, _, terms = posterior.walk(posterior.scores(z[some]))
+        terms += [*posterior.data_terms(values), *posterior.barriers(values)]
+        return sum(posterior.within(level, terms), np.zeros(1))
 
     parts = parallel.slices(len(z), posterior.likelihood.width + posterior.space.size)
     return np.fmax(np.concatenate(parallel.each(job, parts)), -np.inf)

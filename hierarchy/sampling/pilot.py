@@ -127,7 +127,8 @@ class Pilot:
                     fixed[name], start = self.free[name] + self.steps[name] * moves, stop
             values, _, ((_, own), *terms) = posterior.walk(scores, fixed, first=block.position)
             below = np.zeros(own.shape[-2:])
-            for summed in posterior.within(block.level, terms + posterior.data_terms(values)):
+            terms += [*posterior.data_terms(values), *posterior.barriers(values, block.position)]
+            for summed in posterior.within(block.level, terms):
                 below = below + (summed.mean(axis=0) if summed.ndim == 3 else summed)
             return np.stack([below, own])
 

@@ -23,7 +23,7 @@ from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
-from hierarchy.sampling.guesses import guess
+from hierarchy.sampling.guesses import guess, location_scale, too_narrow
 from hierarchy.sampling.space import Part, Space
 
 type Data = Callable[[np.ndarray], Array] | None
@@ -150,8 +150,13 @@ class Standardised:
             start = stop
         return scores
 
-    def _placed(self, block: Block, z: Array, scope: Scope, free: Values) -> tuple[Values, Array]:
-        """The block's free coordinates at these scores, and log |du/dz| where that varies."""
+    def _placed(
+        self, block: Block, z: Array, scope: Scope, free: Values
+    ) -> tuple[Values, Array, Array | None]:
+        """The block's free coordinates at these scores, and log |du/dz| where that varies.
+
+        Last, if it follows: how many of its prior's spreads it lies from its prior's centre.
+        """
         # A block of one number drops its last axis, so that its arithmetic fuses into one loop.
         scalar = block.width == 1 and not block.parts[0].entry.ndim
         lone = 0 if len(block.site) == 1 else slice(None)
@@ -173,12 +178,15 @@ class Standardised:
             assert guessed
             mean, spread = guessed
             # As a weighted mean, u keeps its digits however small or large the spread is.
-            weight = 1 / (1 + data(block.precision) * spread * spread)
+            precision = data(block.precision)
+            weight = 1 / (1 + precision * spread * spread)
             scale = spread * ops.sqrt(weight)
-            return {name: mean * weight + (centre * scale + z) * scale}, ops.log(scale)
+            distance = ((centre - mean * precision) * scale + z) * ops.sqrt(weight)
+            return {name: mean * weight + (centre * scale + z) * scale}, ops.log(scale), distance
         if scalar:
-            return {name: centre + data(block.factor[..., 0]) * z}, 0.0
-        return block.split(centre + (data(block.factor) * z[..., None, :]).sum(axis=-1)), 0.0
+            return {name: centre + data(block.factor[..., 0]) * z}, 0.0, None
+        moves = (data(block.factor) * z[..., None, :]).sum(axis=-1)
+        return block.split(centre + moves), 0.0, None
 
     def walk(
         self,
@@ -194,22 +202,37 @@ class Standardised:
         values: Values = {}
         free, terms = dict(fixed or {}), []
         for position, block in enumerate(self.blocks):
-            scope, term = Scope(self.model, block.site, values, data=data), 0.0
+            scope, term, distance = Scope(self.model, block.site, values, data=data), 0.0, None
             if block.parts[0].entry.name not in free:
-                placed, term = self._placed(block, scores[position], scope, free)
+                placed, term, distance = self._placed(block, scores[position], scope, free)
                 free |= placed
                 term = term.sum(axis=-1) if block.follows and block.parts[0].entry.ndim else term
             for entry in (part.entry for part in block.parts):
                 law = scope.law(entry)
                 values[entry.name], jacobian = law.support.constrain(free[entry.name], entry.ndim)
-                if position >= first:
+                if position < first:
+                    continue
+                if distance is not None and (exact := location_scale(law)):
+                    # Under a tiny spread u rounds onto the centre, which would be a false peak.
+                    density = law.guarded(exact.standard(distance) - exact.scale.log)
+                else:
                     density = law.guarded(law.kernel(values[entry.name])) + jacobian
-                    term = term + (
-                        density.sum(axis=-1) if entry.ndim > law.multivariate else density
-                    )
+                term = term + (density.sum(axis=-1) if entry.ndim > law.multivariate else density)
             if position >= first:
                 terms.append((block.site, term))
         return values, free, terms
+
+    def barriers(self, values: Values, first: int = 0) -> Iterator[Term]:
+        """−∞ where rounding makes false peaks, to keep a search away. NumPy only."""
+        for block in (block for block in self.blocks[first:] if block.follows):
+            entry = block.parts[0].entry
+            law = Scope(self.model, block.site, values).law(entry)
+            if not location_scale(law) and np.any(narrow := too_narrow(law)):
+                narrow = narrow | np.zeros(block.parts[0].shape, bool)
+                yield (
+                    block.site,
+                    np.where(narrow.any(axis=-1) if entry.ndim else narrow, -np.inf, 0),
+                )
 
     def completed(self, values: Values, data: Data = None) -> Values:
         """With the derived entries of each unit, so that they are not repeated for each row."""
@@ -257,7 +280,7 @@ class Standardised:
         values, scores = self.walk([], free, first=len(self.blocks))[0], []
         for block in self.blocks:
             scope = Scope(self.model, block.site, values)
-            origin, log_scale = self._placed(block, np.zeros_like(block.centre), scope, free)
+            origin, log_scale, _ = self._placed(block, np.zeros_like(block.centre), scope, free)
             offset = flat(block.parts, free) - flat(block.parts, origin)
             if block.follows:
                 scores.append(offset.reshape(block.parts[0].shape) / np.exp(log_scale))

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from nuts_cases import EIGHT, SCHOOLS, grid, posterior_of, simulated
+from nuts_cases import EIGHT, SCHOOLS, grid, pilot_of, posterior_of, simulated
 from scipy import stats
 
 import hierarchy as hy
-from hierarchy.sampling import stretch
+from hierarchy.sampling import peaks, stretch
 
 TOP = {"mu": hy.Normal(0, 1), "sd": hy.HalfNormal(1)}
 NOISY = {"y": hy.Normal("a", 0.7)}
@@ -226,3 +226,37 @@ def test_rows_that_no_values_make_possible_are_named():
     )
     with pytest.raises(hy.DataError, match="rows of 1 possible"):
         hy.fit(model, grid(2, 2, y=[0.5, 1.7, 0.5, 2.5]), individual="individual", method="nuts")
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        hy.Normal("mu", "sd"),
+        hy.StudentT(4, "mu", "sd"),
+        hy.LogNormal("log(mu)", "sd / 48"),
+        hy.Gamma(mu="mu", sigma="sd"),
+        hy.Truncated(hy.Normal("mu", "sd"), lower=0),
+    ],
+    ids=str,
+)
+def test_rounding_makes_no_peak_where_many_individuals_are_alike(prior):
+    top = {"mu": hy.LogNormal(4, 1), "sd": hy.HalfNormal(5)}
+    model = hy.Model(group=top, individual={"a": prior}, observed={"y": hy.Normal("a", 1)})
+    pilot = pilot_of(model, simulated(model, grid(5000, 4), mu=48, sd=0.1))
+    (peak,) = peaks.survey(pilot, lambda guided: level_density, np.random.default_rng(1))
+    # The posterior of sd is nearly level from 0 to 0.1, so under 1% of it lies below 0.001.
+    assert 0.001 < peak.values_at(np.zeros((1, peak.space.size)))["sd"].item() < 0.5
+
+
+def level_density(z):
+    """Leaves each scout where it starts, so that nothing compiles."""
+    return 0.0, np.zeros_like(z)
+
+
+@pytest.mark.parametrize("tau", [1e-3, 1e-15, 1e-40])
+def test_individuals_keep_their_prior_under_a_spread_too_small_to_move_them(tau):
+    posterior = posterior_of(SCHOOLS, EIGHT)
+    top = {"mu": np.array([4.0]), "tau": np.log([tau])}
+    z = np.linspace(-2, 2, 10)
+    _, _, ((_, term),) = posterior.walk(posterior.scores(z), top, first=1)
+    assert term == pytest.approx(stats.norm.logpdf(z[2:]), abs=1e-3)
