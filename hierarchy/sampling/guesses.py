@@ -33,10 +33,10 @@ def location_scale(law: Law) -> LocationScale | None:
     return free if isinstance(free, LocationScale) else None
 
 
-def too_narrow(law: Law) -> np.ndarray:
-    """Where rounding swamps the log density of a law that has a guess."""
-    guessed = guess(law)
-    assert guessed
+def too_narrow(law: Law) -> Array:
+    """Where rounding swamps the log density of a prior, as `Standardised` finds it."""
+    if location_scale(law) or not (guessed := guess(law)):
+        return np.False_
     centre, spread = guessed
     if law.support is REAL:
         return spread < 1e-11 * np.abs(centre)

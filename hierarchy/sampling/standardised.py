@@ -21,7 +21,7 @@ from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import GROUP, OBSERVED, SHARED
 from hierarchy.description.model import Model
 from hierarchy.description.nodes import Name
-from hierarchy.laws.values import Value
+from hierarchy.laws.values import LARGEST_LOG, LogValue, Value
 from hierarchy.ops import Array
 from hierarchy.sampling.guesses import guess, location_scale, too_narrow
 from hierarchy.sampling.space import Part, Space
@@ -223,16 +223,16 @@ class Standardised:
         return values, free, terms
 
     def barriers(self, values: Values, first: int = 0) -> Iterator[Term]:
-        """−∞ where rounding makes false peaks, to keep a search away. NumPy only."""
-        for block in (block for block in self.blocks[first:] if block.follows):
-            entry = block.parts[0].entry
-            law = Scope(self.model, block.site, values).law(entry)
-            if not location_scale(law) and np.any(narrow := too_narrow(law)):
-                narrow = narrow | np.zeros(block.parts[0].shape, bool)
-                yield (
-                    block.site,
-                    np.where(narrow.any(axis=-1) if entry.ndim else narrow, -np.inf, 0),
-                )
+        """−∞ where rounding or clipping makes false peaks, to keep a search away. NumPy only."""
+        for block in self.blocks[first:]:
+            scope, nowhere = Scope(self.model, block.site, values), np.zeros(len(block.site))
+            for entry in (part.entry for part in block.parts):
+                x = values[entry.name]
+                clipped = isinstance(x, LogValue) and np.abs(x.raw) > LARGEST_LOG
+                for barred in (clipped, block.follows and too_narrow(scope.law(entry))):
+                    if np.any(barred):
+                        units = np.any(np.atleast_1d(barred), axis=-1) if entry.ndim else barred
+                        yield block.site, np.where(units, -np.inf, nowhere)
 
     def completed(self, values: Values, data: Data = None) -> Values:
         """With the derived entries of each unit, so that they are not repeated for each row."""

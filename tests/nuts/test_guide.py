@@ -260,3 +260,11 @@ def test_individuals_keep_their_prior_under_a_spread_too_small_to_move_them(tau)
     z = np.linspace(-2, 2, 10)
     _, _, ((_, term),) = posterior.walk(posterior.scores(z), top, first=1)
     assert term == pytest.approx(stats.norm.logpdf(z[2:]), abs=1e-3)
+
+
+def test_a_spread_that_is_clipped_makes_no_peak():
+    table = simulated(SCHOOLS, grid(200, 1, error=1.0), mu=0, tau=0.1)
+    pilot = pilot_of(SCHOOLS, table)
+    top = pilot.posterior.blocks[0]
+    points = np.array([[[0.0, log_tau]] for log_tau in (-2, -300, -400, -1000)])
+    assert pilot.heights(top, points, pilot.still).argmax() == 0
