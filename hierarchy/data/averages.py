@@ -33,3 +33,22 @@ def averaged(
         if sufficient == "log moments"
         else (mean - sd, mean + sd)
     )
+
+
+def kept_in_range(
+    x: np.ndarray, sufficient: str, sets: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`averaged`'s pairs moved within each set's range, and the share that the lower stands for.
+
+    Mean ± sd may cross a bound. The least value and mean + variance / (mean − least) have the same
+    moments, and by the Bhatia–Davis inequality the second does not pass the greatest.
+    """
+    least, most = np.full(len(low), np.inf), np.full(len(low), -np.inf)
+    np.minimum.at(least, sets, x)
+    np.maximum.at(most, sets, x)
+    there, back = (np.log, np.exp) if sufficient == "log moments" else (np.asarray, np.asarray)
+    sd = (there(high) - there(low)) / 2
+    mean = there(low) + sd
+    gap, varies = mean - there(least), sd > 0
+    upper = np.clip(back(mean + np.where(varies, sd**2 / gap, 0)), least, most)
+    return np.where(varies, least, upper), upper, np.where(varies, sd**2 / (sd**2 + gap**2), 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierarchy import ops
-from hierarchy.data.averages import averaged
+from hierarchy.data.averages import averaged, kept_in_range
 from hierarchy.data.design import Design, distinct
 from hierarchy.data.scope import Scope, Site, Values
 from hierarchy.description.entries import INDIVIDUAL, OBSERVED, SHARED, Entry
@@ -15,6 +15,7 @@ from hierarchy.description.nodes import Node
 from hierarchy.laws import TABLE, Law
 from hierarchy.laws.supports import Interval
 from hierarchy.laws.values import Value
+from hierarchy.laws.wrappers import Bounded
 from hierarchy.ops import Array
 
 
@@ -119,17 +120,34 @@ def inputs(
     return [found[key] for key in sorted(found)]
 
 
-def merged(rows: Rows, apart: bool = True) -> Rows:
+def _behind_bounds(rows: Rows) -> tuple[str | None, list[np.ndarray]]:
+    """What truncated or censored rows reduce to, and which side of each bound they are on."""
+    dist = rows.entry.distribution
+    if not dist.parts or rows.x.ndim > 1 or rows.model.unknowns(dist.parameters.values()):
+        return None, []
+    law = rows.law(placeholders(rows.model, rows.site.design))
+    # A count's factorial is part of a wrapper's kernel, and is not linear.
+    if not isinstance(law, Bounded) or law.support.discrete:
+        return None, []
+    return law.inner.sufficient, [np.sign(rows.x - bound) for bound in (law.lower, law.upper)]
+
+
+@ops.quietly
+def merged(rows: Rows, apart: bool = True, bounded: bool = True) -> Rows:
     """Fewer rows, in order of individual, with the same `log_density` in each individual.
 
     Rows with equal arguments become one row at their mean where the kernel is linear in x, and two
     at their mean ± sd where it is quadratic. Otherwise only equal rows merge. The merged rows'
     `constants` mean nothing: take those from the rows as they came. Unless `apart`, the rows of
-    different individuals merge too, and only the sum over all of them is kept.
+    different individuals merge too, and only the sum over all of them is kept. With `bounded`,
+    truncated and censored rows merge as those of the distribution within do.
     """
     dist = rows.entry.distribution
     sufficient = TABLE[dist.name].sufficient if dist.name in TABLE and rows._separable else None
-    keys = inputs(rows.model, rows.site, rows.entry.nodes)
+    sides: list[np.ndarray] = []
+    if bounded and not sufficient:
+        sufficient, sides = _behind_bounds(rows)
+    keys = [*inputs(rows.model, rows.site, rows.entry.nodes), *sides]
     if apart:
         keys = [rows.individuals, *(key for key in keys if key is not rows.individuals)]
     codes, first = distinct(keys if sufficient else [*keys, rows.x], len(rows.x))
@@ -139,9 +157,11 @@ def merged(rows: Rows, apart: bool = True) -> Rows:
     if not sufficient:
         return Rows(rows.model, rows.entry, rows.site.subset(first), rows.x[first], weights)
     low, high = averaged(rows.x, sufficient, codes, first, rows.weights)
+    low_share = np.full(len(first), 0.5)
+    if sides:
+        low, high, low_share = kept_in_range(rows.x, sufficient, codes, low, high)
     copies = 1 + (low != high).reshape(len(first), -1).any(axis=1)
     which = np.repeat(np.arange(len(first)), copies)
-    x = high[which]
-    x[np.cumsum(copies) - copies] = low
-    site = rows.site.subset(first[which])
-    return Rows(rows.model, rows.entry, site, x, (weights / copies)[which])
+    x, shares, lows = high[which], 1 - low_share[which], np.cumsum(copies) - copies
+    x[lows], shares[lows] = low, np.where(copies == 2, low_share, 1)
+    return Rows(rows.model, rows.entry, rows.site.subset(first[which]), x, weights[which] * shares)

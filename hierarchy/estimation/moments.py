@@ -41,7 +41,8 @@ class Moments:
         order = np.argsort(chosen)
         self.blocks = []
         for entry in model.outcomes:
-            rows = merged(observed_rows(model, region.design, entry))
+            # A censored log-normal would keep the total of its logarithms, and not its own.
+            rows = merged(observed_rows(model, region.design, entry), bounded=False)
             for part in parallel.slices(len(chosen), 1, _AT_ONCE):
                 self.blocks.append(_Block(region, rows, chosen[order[part]], counts[order[part]]))
 
