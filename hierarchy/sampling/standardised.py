@@ -180,8 +180,9 @@ class Standardised:
             # As a weighted mean, u keeps its digits however small or large the spread is.
             precision = data(block.precision)
             weight = 1 / (1 + precision * spread * spread)
-            scale = spread * ops.sqrt(weight)
-            distance = ((centre - mean * precision) * scale + z) * ops.sqrt(weight)
+            root = ops.sqrt(weight)
+            scale = spread * root
+            distance = ((centre - mean * precision) * scale + z) * root
             return {name: mean * weight + (centre * scale + z) * scale}, ops.log(scale), distance
         if scalar:
             return {name: centre + data(block.factor[..., 0]) * z}, 0.0, None
