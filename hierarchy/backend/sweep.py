@@ -29,7 +29,7 @@ from hierarchy.data.sequences import Sequences
 from hierarchy.description.model import Model
 
 MAX_ONE_BY_ONE = 30
-"""The most numbers of an entry that are moved one at a time. An entry with more goes to NUTS."""
+"""The most numbers of an entry that are moved one at a time. With more, all move at once."""
 
 _CHECK_EVERY = 10
 
@@ -133,7 +133,10 @@ def _assigned(own: Latent, everything: list[Child], step: str) -> tuple[str, lis
     """The name of an unknown's step, and its moves unless the step is PyMC's."""
     if exact := conditional(own, everything):
         return "exact", [exact]
-    if step == "lattice" and (own.support.discrete or own.size <= MAX_ONE_BY_ONE):
+    many = prod(own.shape) > MAX_ONE_BY_ONE
+    # One step size for NUTS cannot suit every spread that the level above takes, so it diverges.
+    wanted = step == "lattice" or (step == "auto" and many and not own.support.discrete)
+    if wanted and (own.support.discrete or own.size <= MAX_ONE_BY_ONE):
         moves = [Lattice(own, at, everything) for at in range(own.size)]
         if moves[0].applies():
             return "lattice", moves
@@ -141,7 +144,7 @@ def _assigned(own: Latent, everything: list[Child], step: str) -> tuple[str, lis
         return "metropolis", []
     if step in KINDS:
         return step, []
-    return "slice" if prod(own.shape) <= MAX_ONE_BY_ONE else "nuts", []
+    return "nuts" if many else "slice", []
 
 
 class _Sweeps(ConditionalStep):

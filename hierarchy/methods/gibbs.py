@@ -36,9 +36,9 @@ class Gibbs(Method):
     """Exact conditional draws wherever a level is conjugate, and PyMC's steps for the rest.
 
     Attributes:
-        step: for continuous unknowns with no exact draw, "slice" or "nuts"; "auto" gives NUTS the
-            entries that hold many numbers. "lattice" compiles nothing, and moves all the units of
-            an entry at once, discrete ones too.
+        step: for continuous unknowns with no exact draw, "slice", "nuts" or "lattice". The last
+            compiles nothing, and moves all the units of an entry at once, discrete ones too.
+            "auto" uses it for the entries that hold many numbers, and else Slice.
         tune: the number of sweeps that tune the steps, and are dropped, at the start of a run.
         runs: at most this many runs are made, each longer and more thinned, until the checks pass.
         interweave: whether unknowns are also drawn in other parameterisations, such as the

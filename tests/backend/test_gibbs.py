@@ -189,13 +189,28 @@ def test_an_unknown_count_may_lie_far_out_in_its_prior(step, used):
     assert_mean(fit.values["size"][:, 0] == 0, np.exp(-3))
 
 
+def test_many_individuals_with_no_exact_step_follow_a_spread_near_zero():
+    model = hy.Model(
+        group={"tau": hy.HalfNormal(1)},
+        individual={"a": hy.Normal(0, "tau")},
+        observed={"k": hy.Binomial(8, logit_p="a")},
+    )
+    hits = np.random.default_rng(1).binomial(8, 0.5, 60)
+    fit = gibbs(model, pd.DataFrame({"who": range(60), "k": hits}), hy.Gibbs())
+    assert fit.settings["steps"] == {"tau": "slice", "a": "lattice"}
+    tau, (z, weights) = np.linspace(0.001, 2, 1000), special.roots_hermitenorm(40)
+    p, k = special.expit(np.outer(tau, z)), hits[:, None, None]
+    logs = np.log(p**k * (1 - p) ** (8 - k) @ weights).sum(axis=0) - tau**2 / 2
+    assert_mean(fit.values["tau"], special.softmax(logs) @ tau)
+
+
 def test_every_kind_of_step_runs_in_one_sweep():
     model = hy.Model(
         shared={"apart": hy.Beta(2, 2), "kind": hy.Categorical([0.2, 0.3, 0.5])},
         group={"on": hy.Bernoulli([0.5, 0.5]), "size": hy.Poisson(3), "noise": hy.Uniform(5, 30)},
         individual={"t": hy.StudentT(4, 0, [1, 1, 1, 1])},
         observed={"y": hy.Normal("sum(t) + sum(on) + size + kind", "noise")},
-        potentials=["-kind"],
+        potentials=["-kind", "-abs(sum(t))"],
     )
     with pytensor.config.change_flags(mode="FAST_COMPILE"), pytest.warns(hy.InferenceWarning):
         fit = gibbs(model, SCHOOLS, hy.Gibbs(tune=10), draws=20, chains=2)
