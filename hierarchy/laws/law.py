@@ -6,6 +6,7 @@ import numpy as np
 
 from hierarchy import ops
 from hierarchy.laws.supports import REAL, Support
+from hierarchy.laws.tails import log_tail
 from hierarchy.laws.values import LogValue, Value, as_value
 from hierarchy.ops import Array
 
@@ -107,10 +108,12 @@ class Law:
         return self._ask("cdf", x)
 
     def logcdf(self, x: Array) -> Array:
-        return self._ask("logcdf", x)
+        name, *arguments = self.scipy()
+        return log_tail(name, arguments, x, upper=False)
 
     def logsf(self, x: Array) -> Array:
-        return self._ask("logsf", x)
+        name, *arguments = self.scipy()
+        return log_tail(name, arguments, x, upper=True)
 
     def ppf(self, p: Array) -> Array:
         return self._ask("ppf", p)

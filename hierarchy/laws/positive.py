@@ -32,6 +32,9 @@ class Folded(Law):
     def guess(self) -> tuple[Array, Array]:
         return self.whole.scale.log - 0.3, 1.0
 
+    def logsf(self, x: Array) -> Array:
+        return np.minimum(self.whole.logsf(x) + np.log(2), 0)
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.abs(self.whole.draw(rng, shape))
 
@@ -93,9 +96,6 @@ class HalfStudentT(HeavyFolded):
     def logcdf(self, x: Array) -> Array:
         return np.log(self.cdf(x))
 
-    def logsf(self, x: Array) -> Array:
-        return np.minimum(self.whole.logsf(x) + np.log(2), 0)
-
     def ppf(self, p: Array) -> Array:
         return self.isf(1 - p)
 
@@ -124,6 +124,14 @@ class LogNormal(Law):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.exp(self.normal.draw(rng, shape))
+
+    @ops.quietly
+    def logcdf(self, x: Array) -> Array:
+        return self.normal.logcdf(np.log(np.maximum(x, 0)))
+
+    @ops.quietly
+    def logsf(self, x: Array) -> Array:
+        return self.normal.logsf(np.log(np.maximum(x, 0)))
 
     def ppf(self, p: Array) -> Array:
         return np.exp(self.normal.ppf(p))
@@ -181,6 +189,13 @@ class Exponential(Gamma):
 
     def kernel(self, x: Value) -> Array:
         return self.log_rate - self.beta * x.value
+
+    @ops.quietly
+    def logcdf(self, x: Array) -> Array:
+        return np.log(-np.expm1(self.logsf(x)))
+
+    def logsf(self, x: Array) -> Array:
+        return -self.beta * np.maximum(x, 0)
 
     def ppf(self, p: Array) -> Array:
         return -np.log1p(-p) / self.beta

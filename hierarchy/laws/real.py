@@ -55,6 +55,12 @@ class Normal(LocationScale):
     def cdf(self, x: Array) -> Array:
         return special.ndtr((x - self.centre) / self.scale.value)
 
+    def logcdf(self, x: Array) -> Array:
+        return special.log_ndtr((x - self.centre) / self.scale.value)
+
+    def logsf(self, x: Array) -> Array:
+        return special.log_ndtr((self.centre - x) / self.scale.value)
+
     def ppf(self, p: Array) -> Array:
         return self.centre + self.scale.value * special.ndtri(p)
 

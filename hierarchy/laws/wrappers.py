@@ -28,10 +28,13 @@ from hierarchy.laws.supports import (
     Support,
     Whole,
 )
+from hierarchy.laws.tails import LEAST_LOG
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
 _FAR = 1e30
+_SLIVER = -14.0
+"""The log of a share of a tail so small that the density is level across it."""
 
 _SCORES = np.linspace(-7, 7, 561)
 """Moments are sums over the quantiles at these normal scores, which reach far into the tails."""
@@ -158,10 +161,21 @@ class Truncated(Bounded):
 
     @cached_property
     def _log_mass(self) -> np.ndarray:
-        return self._between(self.lower - self.step, self.upper)
+        if "upper" not in self.given:
+            return self.inner.logsf(self.lower - self.step)
+        if "lower" not in self.given:
+            return self.inner.logcdf(self.upper)
+        mass = self._between(self.lower - self.step, self.upper)
+        if self.step or np.all(mass > _SLIVER):
+            return mass
+        # The tails at the two bounds may be too alike to subtract. Then the density is level.
+        level = self.inner.logp((self.lower + self.upper) / 2) + np.log(self.upper - self.lower)
+        tail = np.minimum(self.inner.logcdf(self.upper), self.inner.logsf(self.lower))
+        return np.where(mass < tail + _SLIVER, level, mass)
 
     def array_kernel(self, x: Value) -> np.ndarray:
-        return self._within(x, self.inner.logp(x) - self._log_mass)
+        density = self.inner.logp(x) - self._log_mass
+        return self._within(x, np.where(self._log_mass > -np.inf, density, -np.inf))
 
     def guess(self) -> tuple[Array, Array] | None:
         if self.symbolic or self.support.discrete:
@@ -182,7 +196,19 @@ class Truncated(Bounded):
         if np.any(below > 0.99):
             from_above = self.inner.isf(np.exp(self.inner.logsf(self.upper)) + (1 - p) * mass)
             x = np.where(below > 0.5, from_above, x)
+        if np.any(far := self._log_mass < LEAST_LOG):
+            x = np.where(far, self._far_ppf(p), x)
         return np.clip(x, self.lower, self.upper)
+
+    def _far_ppf(self, p: Array) -> np.ndarray:
+        """Where the mass underflows, all of it lies beside the bound that is nearer the median."""
+        median = self.inner.ppf(0.5)
+        near = np.clip(median, self.lower, self.upper)
+        other = np.clip(
+            2 * near - median + 50 * self.step * np.sign(near - median), self.lower, self.upper
+        )
+        x = invert(self.cdf, p, np.minimum(near, other) - self.step, np.maximum(near, other), 80)
+        return np.round(x) if self.step else x
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.ppf(rng.random(shape))

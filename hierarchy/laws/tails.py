@@ -1,0 +1,61 @@
+"""The logarithm of a tail's probability, also where the probability itself underflows.
+
+A truncated likelihood divides by such a tail, and quadrature and searches go that far out.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hierarchy import ops
+from hierarchy.ops import Array
+
+LEAST_LOG = -650.0
+"""Below this, SciPy's probabilities are about to lose their digits."""
+
+_NODES, _WEIGHTS = (x[:, None] for x in special.roots_laguerre(6))
+_STEP = 1e-6
+
+
+@ops.quietly
+def log_tail(name: str, arguments: Sequence[Array], x: Array, upper: bool) -> np.ndarray:
+    """log P(X > x) if `upper`, and else log P(X ≤ x), under one of SciPy's distributions."""
+    from scipy import stats
+
+    family = getattr(stats, name)
+    logs = np.array(np.log((family.sf if upper else family.cdf)(x, *arguments)))
+    least, most = family.support(*arguments)
+    far = (logs < LEAST_LOG) & (x >= least) & (x < most)
+    if far.any():
+        at, *given = (np.broadcast_to(each, far.shape)[far] for each in (x, *arguments))
+        beyond = _summed if isinstance(family, stats.rv_discrete) else _integrated
+        logs[far] = np.fmax(beyond(family, given, at, upper), -np.inf)
+    return logs
+
+
+def _integrated(family: Any, given: list[np.ndarray], x: np.ndarray, upper: bool) -> np.ndarray:
+    """By Gauss–Laguerre, along the log distance from the support's end, or else from its middle.
+
+    So far out, the density falls nearly exponentially along that.
+    """
+    end = family.support(*given)[upper]
+    anchor = end if np.isfinite(end).all() else family.median(*given)
+    way = np.where(np.isfinite(end), -1, 1)
+
+    def height(t: Array) -> np.ndarray:
+        distance = (x - anchor) * np.exp(way * t)
+        return family.logpdf(anchor + distance, *given) + np.log(np.abs(distance))
+
+    rate = (height(0.0) - height(_STEP)) / _STEP
+    return special.logsumexp(height(_NODES / rate) + _NODES, b=_WEIGHTS, axis=0) - np.log(rate)
+
+
+def _summed(family: Any, given: list[np.ndarray], x: np.ndarray, upper: bool) -> np.ndarray:
+    """As a geometric series, with a first correction for the change in its ratio."""
+    steps = np.arange(3)[:, None]
+    logs = family.logpmf(np.floor(x) + (1 + steps if upper else -steps), *given)
+    ratio = np.exp(logs[1] - logs[0])
+    bend = np.nan_to_num(logs[2] - 2 * logs[1] + logs[0], neginf=0)
+    return logs[0] - np.log1p(-ratio) + bend * (ratio / (1 - ratio)) ** 2
