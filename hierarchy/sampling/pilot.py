@@ -141,7 +141,9 @@ class Pilot:
     def _pin(self, block: Block) -> None:
         """A first guide: the block stays where it stands."""
         block.centre = flat(block.parts, self.free)
-        block.factor = np.zeros_like(block.factor)
+        # Units held at single points would drag the spread above them to 0.
+        below = bool(self.posterior.model.unknowns(block.parts[0].entry.nodes))
+        block.factor = below * 1.4 * flat(block.parts, self.steps)[..., None] * np.eye(block.width)
 
     def _along(self, block: Block, u: np.ndarray, axis: int, moves: np.ndarray) -> np.ndarray:
         """The heights after each of these moves (moves, units) of one coordinate."""

@@ -268,3 +268,17 @@ def test_a_spread_that_is_clipped_makes_no_peak():
     top = pilot.posterior.blocks[0]
     points = np.array([[[0.0, log_tau]] for log_tau in (-2, -300, -400, -1000)])
     assert pilot.heights(top, points, pilot.still).argmax() == 0
+
+
+def test_individuals_that_stay_centred_do_not_drag_their_spread_to_zero():
+    classes = hy.Mixture([0.7, 0.3], [hy.Normal("mu", "sd"), hy.Normal("mu + 3", "sd")])
+    model = hy.Model(
+        group=TOP | {"s": hy.HalfNormal(1)},
+        individual={"a": classes},
+        observed={"y": hy.Normal("a", "s")},
+    )
+    posterior = posterior_of(model, simulated(model, grid(500, 5), mu=0, sd=0.6, s=1))
+    # Its standard error is about 0.035.
+    assert posterior.values_at(np.zeros((1, posterior.space.size)))["sd"] == pytest.approx(
+        0.6, abs=0.14
+    )
