@@ -263,3 +263,6 @@ class Pareto(Law):
 
     def scipy(self) -> tuple[Any, ...]:
         return "pareto", self.alpha.value, 0, self.least.value
+
+    def logsf(self, x: Array) -> Array:
+        return -self.alpha.value * np.log(np.maximum(x / self.least.value, 1))

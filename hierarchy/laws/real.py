@@ -109,6 +109,14 @@ class Laplace(LocationScale):
     def scipy(self) -> tuple[Any, ...]:
         return "laplace", self.centre, self.scale.value
 
+    # SciPy's own log density underflows, so its tails cannot be integrated.
+    def logcdf(self, x: Array) -> Array:
+        z = (x - self.centre) / self.scale.value
+        return np.where(z < 0, z - np.log(2), np.log1p(-np.exp(-np.abs(z)) / 2))
+
+    def logsf(self, x: Array) -> Array:
+        return self.logcdf(2 * self.centre - x)
+
 
 class Logistic(LocationScale):
     domains: ClassVar = {"mu": REAL, "s": POSITIVE}

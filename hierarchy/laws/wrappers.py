@@ -33,7 +33,7 @@ from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
 _FAR = 1e30
-_SLIVER = -14.0
+_SLIVER = -23.0
 """The log of a share of a tail so small that the density is level across it."""
 
 _SCORES = np.linspace(-7, 7, 561)
