@@ -18,12 +18,19 @@ from hierarchy.laws.supports import (
     SIMPLEX,
     Whole,
 )
+from hierarchy.laws.tails import log_tail
 from hierarchy.laws.values import LogitValue, LogValue, Value, as_value
 from hierarchy.ops import Array
 
 
 def log_choose(n: Array, k: Array) -> Array:
     return ops.gammaln(n + 1) - ops.gammaln(k + 1) - ops.gammaln(n - k + 1)
+
+
+@ops.quietly
+def _beta_below(a: Array, b: Array, p: Value) -> np.ndarray:
+    """log P(Beta(a, b) ≤ 1 − p): a count's tail, also where p itself rounds to 1."""
+    return log_tail("beta", (a, b), np.exp(p.log1m), upper=False)
 
 
 def _up_to(n: Array) -> Whole:
@@ -61,6 +68,10 @@ class Binomial(Law):
 
     def scipy(self) -> tuple[Any, ...]:
         return "binom", self.n, self.p.value
+
+    def logcdf(self, x: Array) -> Array:
+        exact = _beta_below(self.n - np.floor(x), np.floor(x) + 1, self.p)
+        return np.where((x >= 0) & (x < self.n) & (self.p.value > 0.5), exact, super().logcdf(x))
 
     def mean(self) -> Array:
         return self.n * self.p.value
@@ -122,6 +133,10 @@ class NegativeBinomial(Law):
 
     def scipy(self) -> tuple[Any, ...]:
         return "nbinom", self.n, self.p.value
+
+    def logsf(self, x: Array) -> Array:
+        exact = _beta_below(np.floor(x) + 1, self.n, self.p)
+        return np.where((x >= 0) & (x < np.inf) & (self.p.value > 0.5), exact, super().logsf(x))
 
     # SciPy's moments go through 1 − p, which has no digits left near the Poisson limit.
     def mean(self) -> Array:

@@ -91,7 +91,8 @@ class HalfStudentT(HeavyFolded):
         return np.where(np.isfinite(second), np.sqrt(second - self.mean() ** 2), np.inf)
 
     def cdf(self, x: Array) -> Array:
-        return np.maximum(2 * self.whole.cdf(x) - 1, 0)
+        squared = (np.maximum(x, 0) / self.whole.scale.value) ** 2
+        return special.fdtr(1, self.nu, squared)
 
     def logcdf(self, x: Array) -> Array:
         return np.log(self.cdf(x))

@@ -15,6 +15,9 @@ from hierarchy.ops import Array
 LEAST_LOG = -650.0
 """Below this, SciPy's probabilities are about to lose their digits."""
 
+SWAMPED = -1e10
+"""Below this, rounding swamps the differences between log probabilities."""
+
 _NODES, _WEIGHTS = (x[:, None] for x in special.roots_laguerre(6))
 _STEP = 1e-6
 
@@ -58,4 +61,5 @@ def _summed(family: Any, given: list[np.ndarray], x: np.ndarray, upper: bool) ->
     logs = family.logpmf(np.floor(x) + (1 + steps if upper else -steps), *given)
     ratio = np.exp(logs[1] - logs[0])
     bend = np.nan_to_num(logs[2] - 2 * logs[1] + logs[0], neginf=0)
-    return logs[0] - np.log1p(-ratio) + bend * (ratio / (1 - ratio)) ** 2
+    rest = bend * (ratio / (1 - ratio)) ** 2 - np.log1p(-ratio)
+    return logs[0] + np.where(logs[0] > SWAMPED, rest, 0)

@@ -28,7 +28,7 @@ from hierarchy.laws.supports import (
     Support,
     Whole,
 )
-from hierarchy.laws.tails import LEAST_LOG
+from hierarchy.laws.tails import LEAST_LOG, SWAMPED
 from hierarchy.laws.values import Value
 from hierarchy.ops import Array
 
@@ -175,6 +175,10 @@ class Truncated(Bounded):
 
     def array_kernel(self, x: Value) -> np.ndarray:
         density = self.inner.logp(x) - self._log_mass
+        if self.step and np.any(swamped := self._log_mass < SWAMPED):
+            # No digits are left of that difference, and every count is at the nearer bound.
+            near = np.where(self.inner.mean() > self.upper, self.upper, self.lower)
+            density = np.where(swamped, np.where(x.value == near, 0, -np.inf), density)
         return self._within(x, np.where(self._log_mass > -np.inf, density, -np.inf))
 
     def guess(self) -> tuple[Array, Array] | None:

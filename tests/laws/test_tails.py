@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import hierarchy as hy
 from hierarchy.laws import TABLE
+from hierarchy.laws.values import LogValue
 from hierarchy.laws.wrappers import Truncated
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -95,3 +96,19 @@ def test_a_truncated_exponential_keeps_the_large_spreads_of_its_posterior():
     marginal = special.logsumexp(logs - z[:, None] ** 2 / 2, axis=1).sum(axis=1)
     expected = special.softmax(marginal - tau**2 / 2) @ tau
     assert abs(drawn["mean"] - expected) < 4 * drawn["mcse_mean"]
+
+
+@pytest.mark.parametrize("far", [30.0, 60.0, 300.0])
+def test_a_count_whose_mean_is_far_beyond_its_bound_is_at_that_bound(far):
+    laws = [
+        (TABLE["Poisson"](mu=LogValue(far)), {"upper": 4.0}),
+        (TABLE["Binomial"](n=5.0, logit_p=far), {"upper": 4.0}),
+        (TABLE["NegativeBinomial"](mu=LogValue(-far), alpha=2.0), {"lower": 1.0}),
+    ]
+    for law, bound in laws:
+        assert Truncated([law], **bound).logp(*bound.values()) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_half_t_far_wider_than_its_bound_is_uniform():
+    law = Truncated([TABLE["HalfStudentT"](nu=2.0, sigma=1e20)], upper=2.0)
+    assert law.logp(0.7) == pytest.approx(-np.log(2))
