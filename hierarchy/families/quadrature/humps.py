@@ -17,11 +17,12 @@ MOST_STARTS = 16
 
 _SCAN_POINTS, _SCAN_ROUNDS, _SCANNED_HUMPS = 48, 10, 5
 _DEEPEST = 1e5
+_PROBES = 1e-3 * np.sinh(np.linspace(-10, 10, 100))[:, None]
 
 
 def humps(integrand: Integrand) -> Peaks:
     """The likelihood's peaks, with the axes (humps, pairs). The highest is first; some repeat."""
-    centre, spread = _start(integrand)
+    centre, spread = _possible_start(integrand)
     starts = [(centre, spread), *(_row_peaks(integrand) if integrand.problem.bumpy else ())]
     if integrand.problem.winding:
         starts.append(_scanned(integrand))
@@ -34,6 +35,8 @@ def humps(integrand: Integrand) -> Peaks:
         # A climb may never settle on a lopsided hump. If it stayed near, its start has the width.
         near = np.abs(found.centre - centres.ravel()) < 4 * widths.ravel()
         unsettled = near & np.isinf(found.width) & (widths != spread).ravel()
+        # A scan crowds its points at a jump, which is no hump.
+        unsettled &= (widths > 1e-9 * spread).ravel()
         found.width[unsettled] = widths.ravel()[unsettled]
     order = np.argsort(-found.height.reshape(pairs.shape), axis=0, kind="stable")
     return found[order * len(integrand) + pairs]
@@ -61,6 +64,18 @@ def _start(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
     # A start as narrow as Q would take long to reach the data.
     spread = np.clip(np.nan_to_num(spread, nan=1.0), 1e-3 * np.abs(centre) + 1e-9, 1e12)
     return np.nan_to_num(centre), spread
+
+
+def _possible_start(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
+    """A climb may step over all valid values, as when a Normal θ is used as a probability."""
+    centre, spread = _start(integrand)
+    lost = np.flatnonzero(np.isneginf(integrand.log_likelihood(centre)))
+    for some in (lost[part] for part in parallel.slices(len(lost), len(_PROBES), 2**14)):
+        u = np.vstack([centre[some] + spread[some] * _PROBES, np.full(len(some), 0.5)])
+        logs = integrand.subset(some).log_likelihood(u)
+        seen, best = np.isfinite(logs).any(axis=0), u[logs.argmax(axis=0), np.arange(len(some))]
+        centre[some[seen]], spread[some[seen]] = best[seen], spread[some[seen]] / 1e3
+    return centre, spread
 
 
 def _scanned(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:

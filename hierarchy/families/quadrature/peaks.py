@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 _STEPS = 120
+_RUNGS = 8.0 ** np.arange(-14, 22)[:, None]
 STENCIL = np.array([[-1.0], [0.0], [1.0]])
 
 
@@ -34,10 +35,12 @@ def climb[T: Many](
     """Fits parabolas through three points, until they straddle the peak about one width apart."""
     found = Peaks(centre.copy(), np.full(len(centre), np.inf), np.full(len(centre), -np.inf))
     active, best, height = np.arange(len(centre)), centre, found.height.copy()
-    levels = np.zeros(len(centre), int)
+    levels, walled = np.zeros(len(centre), int), np.zeros(len(centre), bool)
+    everyone, first_width = integrand, width
     for _ in range(_STEPS):
         left, middle, right = values = function(integrand, centre + width * STENCIL)
         top = values.max(axis=0)
+        walled[active] |= np.isneginf(values).any(axis=0)
         overshot = top < height - 0.5
         best = np.where(top > height, centre + width * (values.argmax(axis=0) - 1), best)
         gained, height = top - height, np.maximum(top, height)
@@ -71,4 +74,21 @@ def climb[T: Many](
             integrand = integrand.subset(going)
             state = (active, centre, width, best, height, levels)
             active, centre, width, best, height, levels = (x[going] for x in state)
+    # Parabolas misjudge a peak at the edge of an argument's range, and rounding makes tiny ones.
+    tiny = found.width < 1e-6 * np.maximum(first_width, np.abs(found.centre))
+    doubtful = (tiny | (walled & np.isinf(found.width))) & (found.height > -np.inf)
+    if len(at := np.flatnonzero(doubtful)):
+        reach = _reach(function, everyone.subset(at), found[at], first_width[at])
+        confirmed = tiny[at] & (reach < 10 * found.width[at])
+        found.width[at] = np.where(confirmed, found.width[at], reach)
     return found
+
+
+def _reach[T: Many](
+    function: Callable[[T, np.ndarray], np.ndarray], integrand: T, peaks: Peaks, unit: np.ndarray
+) -> np.ndarray:
+    """Roughly how far each function goes on its gentler side before it falls; perhaps for ever."""
+    distances = unit * _RUNGS
+    sides = (function(integrand, peaks.centre + way * distances) for way in (-1, 1))
+    fallen = np.maximum(*sides) < peaks.height - 0.5
+    return np.where(fallen, distances / 3, np.inf).min(axis=0)
