@@ -32,7 +32,7 @@ from hierarchy.errors import DataError, ModelError, listing
 from hierarchy.laws import TABLE, Law
 from hierarchy.laws.foreign import Foreign
 from hierarchy.laws.own import OwnLaw
-from hierarchy.laws.values import Value, as_value
+from hierarchy.laws.values import Value, as_value, clipped
 from hierarchy.laws.wrappers import WRAPPERS
 from hierarchy.ops import Array
 
@@ -214,6 +214,9 @@ class Scope:
         """The entry's distribution, or a part of it, with its arguments evaluated."""
         dist = dist or entry.distribution
         given = {key: self(node) for key, node in dist.arguments}
+        if dist is not entry.distribution and entry.distribution.name == "Truncated":
+            # Its density is a ratio, whose two sides must see the same extreme argument.
+            given = {key: clipped(x, logit=key == "logit_p") for key, x in given.items()}
         if isinstance(dist, OwnLikelihood):
             return OwnLaw(dist.function, dist.random, **given)
         if dist.name not in TABLE and not dist.parts:

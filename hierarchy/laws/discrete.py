@@ -164,6 +164,9 @@ class Geometric(Law):
     def scipy(self) -> tuple[Any, ...]:
         return "geom", self.p.value
 
+    def logsf(self, x: Array) -> Array:
+        return self.p.log1m_times(np.maximum(np.floor(x), 0))
+
 
 class BetaBinomial(Law):
     domains: ClassVar = {"alpha": POSITIVE, "beta": POSITIVE, "n": COUNT}

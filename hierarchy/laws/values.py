@@ -112,3 +112,10 @@ class ProbitValue(Value):
 
 def as_value(x: Value | Array, ndim: int = 0) -> Value:
     return x if isinstance(x, Value) else Value(x, ndim)
+
+
+def clipped(x: Value, logit: bool = False) -> Value:
+    """With its logarithm held within the same range as its value. `logit` marks a plain logit."""
+    if ops.is_tensor(x.raw) or not (logit or isinstance(x, LogValue | LogitValue)):
+        return x
+    return x.map(lambda raw: np.clip(raw, -LARGEST_LOG, LARGEST_LOG))

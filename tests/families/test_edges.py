@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import hierarchy as hy
 
@@ -25,6 +25,10 @@ CASES = {
     "peak at the wall": (0, 30, hy.Binomial(10, "t"), [0], lambda t: (1 - t) ** 10, (0, 1)),
     "narrow valid range": (
         0, 30, hy.Binomial(10, "t"), [4], lambda t: stats.binom.pmf(4, 10, t), (0, 1)
+    ),
+    "plateau beyond 1e-150": (
+        0, 1000, hy.Truncated(hy.Poisson("exp(t)"), lower=1), [1, 1],
+        lambda t: special.exprel(np.exp(t)) ** -2.0, (-8000, 10),
     ),
     "plateau": (0, 30, hy.Truncated(hy.Weibull(5, "exp(t)"), upper=4), [3, 3.8], capped, (-1, 250)),
 }  # fmt: skip
