@@ -8,11 +8,11 @@ from hierarchy.methods.method import Job
 from hierarchy.results.diagnostics import MIN_ESS, Diagnostics
 
 WORK_BUDGET = 3e10
-"""A further run's leapfrog steps × (rows + unknowns) stay within this."""
+"""No further run starts if its leapfrog steps × (rows + unknowns) would pass this."""
 
 MAX_THINNING = 16
 MAX_HELD = 2.5e8
-"""And the numbers that it holds before thinning within this (2 GB)."""
+"""Nor if it would hold more numbers than this (2 GB) before thinning."""
 
 _STEP_OVERHEAD = 500
 """The fixed cost of a leapfrog step, in rows."""
@@ -53,16 +53,13 @@ def more_careful(job: Job, run: Run, count: int, rows: int) -> Attempt | None:
     slow = enough and (run.ess < 2 * MIN_ESS or not diverged)
     longer = int(np.clip(np.ceil(3 * MIN_ESS / run.ess), 2, 4)) if slow else 1
     rejections = max((1 - last.target_accept) * (0.25 if diverged else 1), 0.002)
-    tune, steps = max(last.tune, 400 * min(count, 2)), run.stats["n_steps"].mean() * (1 + diverged)
-    affordable = WORK_BUDGET / (steps * (rows + _STEP_OVERHEAD) * job.chains)
-    most = int(min((affordable - tune) / job.draws, MAX_HELD / job.size(True)))
-    wanted = min(last.thinning * longer, MAX_THINNING)
-    # A run that is shorter than wanted may still cure divergences, or a small shortfall.
-    if most < min(wanted, last.thinning * (1 if diverged else 2)):
-        return None
-    return Attempt(
-        tune=tune,
+    attempt = Attempt(
+        tune=max(last.tune, 400 * min(count, 2)),
         target_accept=max(round(1 - rejections, 4), last.target_accept, 0.8),
-        thinning=min(wanted, most),
+        thinning=min(last.thinning * longer, MAX_THINNING),
         non_centred=last.non_centred or (diverged and count >= 2),
     )
+    steps = run.stats["n_steps"].mean() * (2 if diverged else 1)
+    length = job.chains * (attempt.tune + job.draws * attempt.thinning)
+    affordable = steps * length * (rows + _STEP_OVERHEAD) <= WORK_BUDGET
+    return attempt if affordable and job.size(True) * attempt.thinning <= MAX_HELD else None

@@ -106,12 +106,3 @@ def test_a_discrete_unknown_is_sent_to_gibbs():
     model = SCHOOLS.replace(mu=hy.Poisson(3))
     with pytest.raises(hy.ModelError, match=r'mu is discrete.*"gibbs"'):
         fitted(model, EIGHT, method="nuts")
-
-
-def test_a_run_too_long_for_the_budget_is_shortened():
-    job, last = Job(SCHOOLS, design_of(SCHOOLS, EIGHT), 1000, 4, 1), escalation.Attempt(400, 0.8, 4)
-    figures = {"ess_bulk": 500, "ess_tail": 500, "divergences": 9}
-    stats, verdict = {"n_steps": np.full(4, 15)}, Diagnostics("", ("bad",), (), figures)
-    attempt = escalation.more_careful(job, escalation.Run(last, {}, stats, verdict), 2, rows=30_000)
-    # 30 steps × 4 chains × (800 + 7,000) draws × 30,500 is 2.9e10.
-    assert (attempt.thinning, attempt.target_accept) == (7, 0.95)
