@@ -150,14 +150,17 @@ class Bounded(Wrapper):
 class Truncated(Bounded):
     """Values outside the bounds never occur."""
 
-    def _between(self, after: Array, upto: Array) -> np.ndarray:
-        """log P(after < x ≤ upto) before truncation, from whichever tail keeps its digits."""
-        below = self.inner.logcdf(after)
-        return np.where(
-            below < -0.7,
-            _log_difference(self.inner.logcdf(upto), below),
-            _log_difference(self.inner.logsf(after), self.inner.logsf(upto)),
+    def _between(self, after: Array, upto: Array) -> tuple[np.ndarray, np.ndarray]:
+        """log P(after < x ≤ upto) before truncation, from whichever tail keeps its digits.
+
+        Then the log of the smaller tail that holds that range.
+        """
+        below, through = self.inner.logcdf(after), self.inner.logcdf(upto)
+        onward, beyond = self.inner.logsf(after), self.inner.logsf(upto)
+        mass = np.where(
+            below < -0.7, _log_difference(through, below), _log_difference(onward, beyond)
         )
+        return mass, np.minimum(through, onward)
 
     @cached_property
     def _log_mass(self) -> np.ndarray:
@@ -165,12 +168,11 @@ class Truncated(Bounded):
             return self.inner.logsf(self.lower - self.step)
         if "lower" not in self.given:
             return self.inner.logcdf(self.upper)
-        mass = self._between(self.lower - self.step, self.upper)
+        mass, tail = self._between(self.lower - self.step, self.upper)
         if self.step or np.all(mass > _SLIVER):
             return mass
         # The tails at the two bounds may be too alike to subtract. Then the density is level.
         level = self.inner.logp((self.lower + self.upper) / 2) + np.log(self.upper - self.lower)
-        tail = np.minimum(self.inner.logcdf(self.upper), self.inner.logsf(self.lower))
         return np.where(mass < tail + _SLIVER, level, mass)
 
     def array_kernel(self, x: Value) -> np.ndarray:
@@ -188,10 +190,10 @@ class Truncated(Bounded):
         return middle, np.abs(high - low) / 2
 
     def logcdf(self, x: Array) -> Array:
-        return self._between(self.lower - self.step, np.minimum(x, self.upper)) - self._log_mass
+        return self._between(self.lower - self.step, np.minimum(x, self.upper))[0] - self._log_mass
 
     def logsf(self, x: Array) -> Array:
-        return self._between(np.maximum(x, self.lower - self.step), self.upper) - self._log_mass
+        return self._between(np.maximum(x, self.lower - self.step), self.upper)[0] - self._log_mass
 
     def ppf(self, p: Array) -> Array:
         mass = np.exp(self._log_mass)

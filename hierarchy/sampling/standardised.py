@@ -152,10 +152,10 @@ class Standardised:
 
     def _placed(
         self, block: Block, z: Array, scope: Scope, free: Values
-    ) -> tuple[Values, Array, Array | None]:
+    ) -> tuple[Values, Array, Callable[[], Array] | None]:
         """The block's free coordinates at these scores, and log |du/dz| where that varies.
 
-        Last, if it follows: how many of its prior's spreads it lies from its prior's centre.
+        Last, if it follows, a function for its distance from its prior's centre, in spreads.
         """
         # A block of one number drops its last axis, so that its arithmetic fuses into one loop.
         scalar = block.width == 1 and not block.parts[0].entry.ndim
@@ -182,7 +182,10 @@ class Standardised:
             weight = 1 / (1 + precision * spread * spread)
             root = ops.sqrt(weight)
             scale = spread * root
-            distance = ((centre - mean * precision) * scale + z) * root
+
+            def distance() -> Array:
+                return ((centre - mean * precision) * scale + z) * root
+
             return {name: mean * weight + (centre * scale + z) * scale}, ops.log(scale), distance
         if scalar:
             return {name: centre + data(block.factor[..., 0]) * z}, 0.0, None
@@ -215,7 +218,7 @@ class Standardised:
                     continue
                 if distance is not None and (exact := location_scale(law)):
                     # Under a tiny spread u rounds onto the centre, which would be a false peak.
-                    density = law.guarded(exact.standard(distance) - exact.scale.log)
+                    density = law.guarded(exact.standard(distance()) - exact.scale.log)
                 else:
                     density = law.guarded(law.kernel(values[entry.name])) + jacobian
                 term = term + (density.sum(axis=-1) if entry.ndim > law.multivariate else density)
