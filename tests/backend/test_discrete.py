@@ -1,9 +1,9 @@
 """Default fits of discrete unknowns whose posteriors trap short steps, against enumeration."""
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import assert_mean
 from scipy import special, stats
 
 import hierarchy as hy
@@ -13,11 +13,6 @@ from hierarchy.data.reading import read
 
 TIMES = np.arange(100)
 CHANGE = hy.Dist("DiscreteUniform", lower=0, upper=99)
-
-
-def assert_mean(draws, expected):
-    draws = np.asarray(draws, float)
-    assert abs(draws.mean() - expected) < 4 * az.mcse(draws)
 
 
 @pytest.mark.filterwarnings("ignore::hierarchy.InferenceWarning")
